@@ -1,0 +1,1 @@
+"""The one pipeline from dump files to a report."""

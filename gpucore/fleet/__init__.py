@@ -1,0 +1,1 @@
+"""Many cores: discovery, signatures, the store and the workers."""

@@ -1,0 +1,1 @@
+"""Declarative schemas of what GPUs and their driver read and write. They take bytes from anywhere."""

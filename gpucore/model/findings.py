@@ -1,0 +1,62 @@
+"""Conclusions."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpucore.model.base import Address
+from gpucore.model.kernels import KernelName
+
+Cause = Literal[
+    "memory_fault",
+    "queue_error",
+    "wave_exception",
+    "hardware_exception",
+    "host_crash",
+    "deadlock",
+    "orphan_signal",
+    "unpublished_packet",
+    "lost_wakeup",
+    "unfinished_kernel",
+    "unfinished_copy",
+]
+Confidence = Literal["certain", "likely", "possible"]
+EvidenceKind = Literal[
+    "thread", "lock", "signal", "packet", "queue", "copy", "kernel", "memory", "wave", "note"
+]
+
+
+class PacketRef(Struct, frozen=True):
+    ring: Address
+    slot: int  # in an SDMA ring, the byte offset
+
+
+class Evidence(Struct, frozen=True):
+    """One link of the chain from a symptom to its root; its children are what holds it up, or details."""
+
+    kind: EvidenceKind
+    text: str
+    children: tuple["Evidence", ...] = ()
+    loops_to: int | None = None  # closes a cycle: the depth of the ancestor that this link waits for
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    cause: Cause
+    alternatives: tuple[Cause, ...] = ()
+    confidence: Confidence
+    pattern: str | None = None  # the kind of evidence, such as past_end; the same with or without symbols
+    points_at: Literal["job", "node", "unknown"]
+    summary: str
+    next_step: str
+    gpu: int | None = None
+    kernel: KernelName | None = None  # the first suspect
+    packets: tuple[PacketRef, ...] = ()
+    signals: tuple[Address, ...] = ()
+    threads: tuple[int, ...] = ()
+    address: Address | None = None
+    evidence: tuple[Evidence, ...] = ()
+
+
+class Hint(Struct, frozen=True):
+    kind: str
+    summary: str

@@ -1,0 +1,48 @@
+"""Loaded GPU code."""
+
+from msgspec import Struct
+
+from gpucore.model.base import Address
+
+
+class CodeObject(Struct, frozen=True, kw_only=True):
+    uri: str | None
+    load_address: Address
+    size: int | None
+    target: str | None  # what it was built for, such as gfx942
+
+
+class KernelName(Struct, frozen=True):
+    symbol: str  # mangled, without .kd
+    name: str  # demangled
+
+
+class Kernel(Struct, frozen=True, kw_only=True):
+    """What a kernel object points to: its descriptor, completed from the code object's metadata."""
+
+    kernel_object: Address
+    symbol: str | None
+    name: str | None
+    code_object: Address | None  # its load address
+    entry: Address | None = None
+    preload_bytes: int = 0  # what firmware that preloads arguments skips at the entry
+    code_size: int | None = None
+    vgprs: int | None = None
+    agprs: int | None = None
+    sgprs: int | None = None
+    lanes: int | None = None
+    static_lds_bytes: int | None = None
+    fixed_private_bytes: int | None = None
+    kernarg_bytes: int | None = None
+    dynamic_stack: bool | None = None
+    enabled_exceptions: tuple[str, ...] = ()
+
+
+class Argument(Struct, frozen=True, kw_only=True):
+    """One explicit kernel argument."""
+
+    position: int
+    name: str | None
+    kind: str  # the metadata's value kind, such as global_buffer or by_value
+    size: int
+    value: Address | None  # its bits; None if absent from the core or wider than 8 bytes

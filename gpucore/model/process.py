@@ -1,0 +1,72 @@
+"""The process, its libraries, its GPUs and its GPU memory."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpucore.model.base import Address, KnownBy
+
+
+class Termination(Struct, frozen=True, kw_only=True):
+    """The POSIX signal that the core was written for."""
+
+    signal: str  # such as SIGSEGV
+    tid: int
+    origin: Literal["fault", "self", "outside", "unknown"]
+    address: Address | None = None
+
+
+class Process(Struct, frozen=True, kw_only=True):
+    pid: int | None
+    command: str | None = None
+    termination: Termination | None = None
+    environment: dict[str, str] = {}  # allow-listed variables only
+
+
+class Library(Struct, frozen=True, kw_only=True):
+    path: str
+    start: Address
+    end: Address
+    build_id: str | None
+    # The most that was at hand: DWARF, a symbol table, a stripped file, or no file.
+    symbols: Literal["debug_info", "symtab", "exports", "none"]
+
+
+class Runtime(Struct, frozen=True, kw_only=True):
+    """The copy of ROCr whose objects were read."""
+
+    path: str | None
+    build_id: str | None
+    initialized: bool | None
+    known_by: KnownBy
+
+
+class Agent(Struct, frozen=True, kw_only=True):
+    """A GPU."""
+
+    gpu: int
+    handle: Address | None
+    node: int | None  # the KFD node, which is not a HIP device number
+    name: str | None
+    target: str | None  # such as gfx942
+    pci: str | None
+    device_id: int | None = None
+    ticks_per_second: int | None = None  # of the stamps in signals
+
+
+class Allocation(Struct, frozen=True, kw_only=True):
+    address: Address
+    size: int
+    gpu: int | None  # None for host memory
+    owner: Literal["application", "runtime"] | None = None
+    use: str | None = None  # what the runtime keeps there, if known
+
+
+class GpuError(Struct, frozen=True, kw_only=True):
+    """A memory fault or hardware exception that the driver reported to the runtime."""
+
+    kind: Literal["memory_fault", "hardware_exception"]
+    gpu: int | None
+    node: int
+    address: Address | None
+    reasons: tuple[str, ...]

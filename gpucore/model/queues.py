@@ -1,0 +1,110 @@
+"""AQL queues, SDMA rings and their packets."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpucore.model.base import Address, Condition, KnownBy, PacketState
+from gpucore.model.kernels import Argument, KernelName
+
+Operand = int | str | bool | None  # addresses are hex strings
+
+
+class Dispatch(Struct, frozen=True, kw_only=True):
+    kernel_object: Address
+    kernarg_address: Address
+    private_bytes: int  # of scratch, for each work-item
+    lds_bytes: int
+    dynamic_lds_bytes: int | None = None
+    arguments: tuple[Argument, ...] | None = None  # decoded for the packets that may be running
+
+
+class ValueTest(Struct, frozen=True, kw_only=True):
+    """What a barrier-value packet waits for: (signal & mask) condition compare_value."""
+
+    signal: Address | None
+    condition: Condition | None
+    compare_value: int
+    mask: Address
+
+
+class Pm4Packet(Struct, frozen=True):
+    type: str
+    operands: dict[str, Operand]
+
+
+class Packet(Struct, frozen=True, kw_only=True):
+    slot: int
+    index: int | None
+    state: PacketState
+    # kernel_dispatch, barrier_and, barrier_or, barrier (AND or OR), barrier_value, pm4_ib,
+    # agent_dispatch, vendor, empty or unknown
+    type: str
+    header_valid: bool  # if not, the type is inferred from the body
+    barrier_bit: bool | None
+    completion_signal: Address | None
+    kernel: KernelName | None = None
+    grid: tuple[int, int, int] | None = None  # in work-items
+    workgroup: tuple[int, int, int] | None = None
+    dispatch: Dispatch | None = None
+    dep_signals: tuple[Address, ...] = ()
+    value_test: ValueTest | None = None
+    satisfied: bool | None = None  # a barrier's condition, on the signal values in the core
+    operands: dict[str, Operand] | None = None  # of the other types
+    pm4: tuple[Pm4Packet, ...] | None = None
+    raw: str  # 64 bytes in hex
+
+
+class Intercept(Struct, frozen=True, kw_only=True):
+    """The ring that a profiler puts between the application and a queue."""
+
+    address: Address
+    ring: Address | None
+    slots: int | None
+    read_index: int | None
+    write_index: int | None
+    packets: tuple[Packet, ...]
+
+
+class Queue(Struct, frozen=True, kw_only=True):
+    ring: Address
+    gpu: int | None
+    slots: int
+    id: int | None = None  # hsa_queue_t's
+    kind: Literal["user", "internal"] | None = None
+    address: Address | None = None  # of the amd_queue_t
+    read_index: int | None
+    write_index: int | None
+    pending: int | None  # inferred from the ring where the indices are absent
+    errors: tuple[str, ...] = ()  # raised by the GPU on this queue
+    suspended: bool | None = None
+    intercept: Intercept | None = None
+    known_by: KnownBy
+    packets: tuple[Packet, ...] = ()  # oldest first: recent history, then all that is pending
+
+
+class SignalField(Struct, frozen=True):
+    signal: Address
+    field: str
+
+
+class SdmaPacket(Struct, frozen=True, kw_only=True):
+    offset: int
+    state: PacketState
+    type: str
+    operands: dict[str, Operand]
+    target: SignalField | None = None  # the signal that it polls or writes
+    completes: bool = False  # it is the decrement, or the fence, that completes `target`
+    satisfied: bool | None = None  # a poll's condition holds, or a fence or stamp has been written
+    raw: str
+
+
+class SdmaRing(Struct, frozen=True, kw_only=True):
+    ring: Address
+    gpu: int | None
+    size: int | None  # in bytes, as are the indices
+    engine: str | None = None  # host_to_device, device_to_host or xgmi
+    read_index: int | None
+    write_index: int | None
+    known_by: KnownBy
+    packets: tuple[SdmaPacket, ...] = ()  # oldest first: recent history, then all that is pending

@@ -1,0 +1,44 @@
+"""Everything that is known about one process."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from gpucore.model.base import Gap
+from gpucore.model.findings import Finding, Hint
+from gpucore.model.kernels import CodeObject, Kernel
+from gpucore.model.process import Agent, Allocation, GpuError, Library, Process, Runtime
+from gpucore.model.queues import Queue, SdmaRing
+from gpucore.model.threads import Signal, Thread
+
+SCHEMA = 1
+
+
+class Verdict(Struct, frozen=True):
+    """The answer in one sentence. Without findings, it tells "nothing is wrong" from "cannot tell"."""
+
+    status: Literal["findings", "idle", "running", "unknown"]
+    summary: str
+
+
+class Report(Struct, frozen=True, kw_only=True):
+    """What `gpucore.analyze()` returns. Its attributes mirror the fields of the JSON report."""
+
+    schema: int = SCHEMA
+    process: Process
+    verdict: Verdict = Verdict("unknown", "Not diagnosed.")
+    findings: tuple[Finding, ...] = ()
+    hints: tuple[Hint, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    warnings: tuple[str, ...] = ()  # about the input files
+    runtime: Runtime | None = None
+    agents: tuple[Agent, ...] = ()
+    gpu_errors: tuple[GpuError, ...] = ()
+    queues: tuple[Queue, ...] = ()
+    sdma_rings: tuple[SdmaRing, ...] = ()
+    signals: tuple[Signal, ...] = ()
+    threads: tuple[Thread, ...] = ()
+    kernels: tuple[Kernel, ...] = ()  # those that a listed packet names
+    code_objects: tuple[CodeObject, ...] = ()
+    allocations: tuple[Allocation, ...] = ()
+    libraries: tuple[Library, ...] = ()

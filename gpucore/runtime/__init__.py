@@ -1,0 +1,1 @@
+"""ROCr's object graph, from an address space to records."""

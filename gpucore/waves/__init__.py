@@ -1,0 +1,1 @@
+"""Saved GPU waves, from an address space to records."""
