@@ -10,6 +10,7 @@ from gpucore.model.kernels import CodeObject, Kernel
 from gpucore.model.process import Agent, Allocation, GpuError, Library, Process, Runtime
 from gpucore.model.queues import Queue, SdmaRing
 from gpucore.model.threads import Signal, Thread
+from gpucore.model.waves import WaveGroup
 
 SCHEMA = 1
 
@@ -38,6 +39,7 @@ class Report(Struct, frozen=True, kw_only=True):
     sdma_rings: tuple[SdmaRing, ...] = ()
     signals: tuple[Signal, ...] = ()
     threads: tuple[Thread, ...] = ()
+    wave_groups: tuple[WaveGroup, ...] = ()  # culprits first; only a GPU core has them
     kernels: tuple[Kernel, ...] = ()  # those that a listed packet names
     code_objects: tuple[CodeObject, ...] = ()
     allocations: tuple[Allocation, ...] = ()
