@@ -1,11 +1,53 @@
-"""The command line: one thin module for each command."""
+"""The command line: one thin module for each command.
+
+`--help` imports every command's module, so those import the analyser only inside the command.
+"""
+
+from importlib import import_module
 
 import click
 
+from gpucore.errors import GpucoreError
 from gpucore.version import __version__
 
+# Each is the function NAME in gpucore/cli/NAME.py. The help lists them in this order.
+COMMANDS = [
+    "analyze",
+]
 
-@click.group()
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"gpucore.cli.{cmd_name}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        """Turn every expected failure into one line on stderr and exit status 1."""
+        try:
+            return super().invoke(ctx)
+        except GpucoreError as error:
+            message = str(error)
+        except OSError as error:
+            message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        except KeyboardInterrupt:
+            message = "interrupted"
+        from gpucore.render.inert import inert
+
+        raise click.ClickException(inert(message))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gpucore")
 def main() -> None:
-    """Tell why an AMD ROCm process hung or died, from its core dump alone."""
+    """Tell why an AMD ROCm process hung or died, from its core dump alone.
+
+    Start with: gpucore analyze CORE
+
+    Exit status: 0 done; 1 the input could not be analysed or the output not written; 2 wrong usage;
+    3 findings, with --fail-on-finding.
+    """

@@ -1,0 +1,18 @@
+"""The one rich console set-up. Pass text from a core through `inert` first."""
+
+from typing import TextIO
+
+from rich.console import Console
+
+PIPE_COLUMNS = 80  # fixed, so that a saved report does not depend on the window it was made in
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise  # rich would exit; the command line reports it like any other failed write
+
+
+def console(stream: TextIO) -> Console:
+    # Markup would delete "[abi:cxx11]" from a name, and raise on "[/opt/rocm/lib]".
+    width = None if stream.isatty() else PIPE_COLUMNS
+    return _Console(file=stream, width=width, markup=False, highlight=False, emoji=False)

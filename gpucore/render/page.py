@@ -1,0 +1,27 @@
+"""Self-contained HTML pages. Each template in templates/ extends base.html."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from gpucore.model.wording import plural, size
+from gpucore.render.inert import inert
+from gpucore.version import __version__
+
+
+def render_page(template: str, **values: object) -> str:
+    """Every value is escaped and made inert. Templates may call `plural` and `size`."""
+    environment = Environment(
+        loader=PackageLoader("gpucore.render"),
+        autoescape=True,
+        finalize=_printable,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.globals.update(plural=plural, size=size, version=__version__)
+    return environment.get_template(template).render(values)
+
+
+def _printable(value: object) -> object:
+    return inert(value) if isinstance(value, str) and not isinstance(value, Markup) else value
