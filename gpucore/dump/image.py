@@ -1,11 +1,15 @@
 """One process at one moment, wherever its bytes come from."""
 
-from collections.abc import Mapping
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from msgspec import Struct
 
 from gpucore.dump.memory import Memory
+
+RENDER_NODE, KFD = "/dev/dri/renderD", "/dev/kfd"
 
 
 class Region(Struct, frozen=True):
@@ -17,6 +21,16 @@ class Region(Struct, frozen=True):
     executable: bool | None
     path: str | None = None  # as recorded, " (deleted)" included; None for anonymous memory
     offset: int = 0  # in that file, in bytes
+
+    @property
+    def is_device(self) -> bool:
+        """Mapped from the GPU driver. A container or chroot may put a prefix before the path."""
+        return self.path is not None and (RENDER_NODE in self.path or KFD in self.path)
+
+
+def find_region(regions: Sequence[Region], address: int) -> Region | None:
+    index = bisect_right(regions, address, key=attrgetter("start")) - 1
+    return regions[index] if index >= 0 and address < regions[index].end else None
 
 
 class ThreadState(Struct, frozen=True):
@@ -46,3 +60,6 @@ class ProcessImage(Struct, frozen=True, kw_only=True):
     notes: Mapping[tuple[str, int], bytes]  # other notes by owner and type, such as ("AMDGPU", 33)
     host_core: Path | None  # an uncompressed file for as long as the image is open, for outside tools
     warnings: tuple[str, ...] = ()  # damage and oddities of the input, one line each
+
+    def region_at(self, address: int) -> Region | None:
+        return find_region(self.regions, address)
