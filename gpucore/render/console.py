@@ -1,10 +1,10 @@
-"""The one rich console set-up. Pass text from a core through `inert` first."""
+"""The one rich console set-up. Pass text from a core through `inert` first, or use `write_text`."""
 
 from typing import TextIO
 
 from rich.console import Console
 
-PIPE_COLUMNS = 80  # fixed, so that a saved report does not depend on the window it was made in
+from gpucore.render.outline import PIPE_COLUMNS
 
 
 class _Console(Console):
