@@ -1,4 +1,4 @@
-"""The headers of an ELF core file. Parsed here because pyelftools is slow on them and gives up on cut files."""
+"""The headers of an ELF core. pyelftools is slow on these, and gives up on a file that is cut short."""
 
 import os
 import struct
@@ -10,7 +10,7 @@ from msgspec import Struct
 from gpucore.errors import GpucoreError
 
 ELF_MAGIC = b"\x7fELF"
-ELF64_LITTLE_ENDIAN = b"\x02\x01"
+ELF64_LITTLE_ENDIAN = ELF_MAGIC + b"\x02\x01"
 ET_CORE = 4
 EM_X86_64, EM_AMDGPU = 62, 224
 PT_LOAD, PT_NOTE = 1, 4
@@ -43,6 +43,15 @@ class FileHeader(NamedTuple):
     shnum: int
     shstrndx: int
 
+    @property
+    def is_extended(self) -> bool:
+        return self.phnum == PN_XNUM and self.machine != EM_AMDGPU  # ROCr has no such escape
+
+    @property
+    def table_end(self) -> int:
+        """An offset by which the program headers have ended."""
+        return self.phoff + (MAX_SEGMENTS + 1 if self.is_extended else self.phnum) * PROGRAM_HEADER.size
+
 
 class Segment(NamedTuple):
     type: int
@@ -69,6 +78,9 @@ class CoreFile(Struct, frozen=True, kw_only=True):
     loads: list[Segment]
     notes: list[Note]
     warnings: list[str]
+
+    def note(self, key: tuple[str, int]) -> bytes | None:
+        return next((note.data for note in self.notes if (note.owner, note.type) == key), None)
 
 
 def read_core(descriptor: int, name: str) -> CoreFile:
@@ -98,17 +110,15 @@ def read_segments(descriptor: int, name: str) -> list[Segment]:
     header = file_header(os.pread(descriptor, FILE_HEADER.size, 0))
     if header.phentsize != PROGRAM_HEADER.size:
         raise GpucoreError(f"{name} has a damaged ELF header; copy the core again")
-    count = header.phnum
-    if count == PN_XNUM and header.machine != EM_AMDGPU:
-        count = _extended_count(descriptor, header)
+    count = _extended_count(descriptor, header) if header.is_extended else header.phnum
     if count > MAX_SEGMENTS:
         raise GpucoreError(
-            f"{name} claims {count:,} segments, and the limit is {MAX_SEGMENTS:,}; is it damaged?"
+            f"{name} has more than {MAX_SEGMENTS:,} segments, which is the limit; is it damaged?"
         )
     table = _read(descriptor, header.phoff, count * PROGRAM_HEADER.size)
     if not table or len(table) < count * PROGRAM_HEADER.size:
         raise GpucoreError(
-            f"{name} ends inside its headers and holds no memory; check `ulimit -c` and disk space, and dump again"
+            f"{name} ends inside its headers and holds no memory; check `ulimit -c` and disk space"
         )
     return list(map(Segment._make, PROGRAM_HEADER.iter_unpack(table)))
 
@@ -124,18 +134,26 @@ def _read(descriptor: int, offset: int, size: int) -> bytes:
 
 
 def _extended_count(descriptor: int, header: FileHeader) -> int:
-    section = _read(descriptor, header.shoff, SECTION_HEADER.size) if header.shoff else b""
-    if len(section) == SECTION_HEADER.size:
-        return int(SECTION_HEADER.unpack(section)[7])  # sh_info
-    # That header is last in the file, so a cut loses it. The kernel puts the notes right after the table.
-    first = _read(descriptor, header.phoff, PROGRAM_HEADER.size)
-    if len(first) < PROGRAM_HEADER.size:
-        return 0
-    return max(0, Segment._make(PROGRAM_HEADER.unpack(first)).offset - header.phoff) // PROGRAM_HEADER.size
+    """Count up to the first thing that follows the table.
+
+    The section header that states the count is last in the file: lost in a cut, and yet to come in a stream.
+    """
+    table = _read(descriptor, header.phoff, header.table_end - header.phoff)
+    end = header.shoff if header.shoff > header.phoff else 1 << 64
+    count = 0
+    for kind, _, offset, *_ in PROGRAM_HEADER.iter_unpack(
+        table[: len(table) - len(table) % header.phentsize]
+    ):
+        if header.phoff + (count + 1) * header.phentsize > end or not kind:
+            return count
+        count += 1
+        if offset > header.phoff:
+            end = min(end, offset)
+    return count if header.phoff + (count + 1) * header.phentsize > end else count + 1
 
 
 def _without_missing_padding(segments: list[Segment], size: int) -> list[Segment]:
-    """ROCr cannot seek in a pipe, so a piped GPU core lacks the padding that its headers put after the note."""
+    """ROCr cannot seek in a pipe, so a piped GPU core lacks the padding that should follow its note."""
     first_load = min((each.offset for each in segments if each.type == PT_LOAD), default=0)
     padding = first_load - declared_size([each for each in segments if each.type == PT_NOTE])
     if not 0 < padding < 16 or declared_size(segments) - size != padding:

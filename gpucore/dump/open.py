@@ -1,29 +1,115 @@
 """From the files that a user names to one process image."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import stat
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from gpucore.dump import notes
 from gpucore.dump.elf import CoreFile, read_core
 from gpucore.dump.environment import read_environment
+from gpucore.dump.identify import require_core
 from gpucore.dump.image import ProcessImage
+from gpucore.dump.pairing import belong_together, names_disagree, unused_partner
 from gpucore.dump.regions import read_regions
 from gpucore.dump.segments import CoreMemory
+from gpucore.dump.spool import Progress, Spooler
+from gpucore.dump.streams import unwrap
+from gpucore.errors import GpucoreError
 
-Progress = Callable[[str, int, int | None], None]  # what is being done, bytes done, bytes in all
+__all__ = ["Progress", "open_dumps"]
+
+STANDARD_INPUT = Path("-")
+_ONE_PROCESS = "name one process at a time, or use `gpucore compare` or `gpucore scan`"
 
 
 @contextmanager
-def open_dumps(paths: Sequence[Path], progress: Progress | None = None) -> Iterator[ProcessImage]:
-    """Open the dumps of one process: a host core, a GPU core, both, or a merged core."""
+def open_dumps(
+    paths: Sequence[Path], progress: Progress | None = None, *, spool_limit: int | None = None
+) -> Iterator[ProcessImage]:
+    """Open the dumps of one process: a host core, a GPU core, both, or a merged core.
+
+    `spool_limit` caps the bytes of temporary space that compressed and piped cores may take.
+    """
     with ExitStack() as stack:
-        cores = [read_core(stack.enter_context(path.open("rb")).fileno(), str(path)) for path in paths]
-        yield _image(sorted(cores, key=lambda core: core.is_gpu_core))
+        # Every file is checked before any is unpacked, which can take minutes.
+        files = [stack.enter_context(_open(path)) for path in paths]
+        _check_count(paths, files)
+        spooler = Spooler(progress, spool_limit)
+        cores = [_load(file, _name(path), spooler, stack) for path, file in zip(paths, files, strict=True)]
+        cores.sort(key=lambda core: core.is_gpu_core)
+        warnings = _check_pair(*cores) if len(cores) == 2 else _mention_partner(cores[0], paths[0])
+        yield _image(cores, list(warnings))
 
 
-def _image(cores: Sequence[CoreFile]) -> ProcessImage:
+def _name(path: Path) -> str:
+    """One line of valid text, whatever bytes the path has."""
+    if path == STANDARD_INPUT:
+        return "standard input"
+    return str(path) if str(path).isprintable() else ascii(str(path))
+
+
+def _open(path: Path) -> BinaryIO:
+    if path == STANDARD_INPUT and os.isatty(0):
+        raise GpucoreError("standard input is a terminal; pipe a core in, or name its file")
+    try:
+        return os.fdopen(os.dup(0), "rb") if path == STANDARD_INPUT else path.open("rb")
+    except FileNotFoundError as error:
+        raise GpucoreError(f"{_name(path)} does not exist; check the path") from error
+    except IsADirectoryError as error:
+        raise GpucoreError(
+            f"{_name(path)} is a directory; name a core in it, or use `gpucore scan`"
+        ) from error
+    except PermissionError as error:
+        raise GpucoreError(f"{_name(path)} may not be read; run as its owner, or with sudo") from error
+    except OSError as error:
+        raise GpucoreError(f"cannot open {_name(path)}: {error.strerror}") from error
+
+
+def _check_count(paths: Sequence[Path], files: Sequence[BinaryIO]) -> None:
+    if not 1 <= len(files) <= 2:
+        raise GpucoreError(f"a process has one or two dumps, not {len(files)}; {_ONE_PROCESS}")
+    if len(files) == 2 and os.path.sameopenfile(files[0].fileno(), files[1].fileno()):
+        raise GpucoreError(f"{_name(paths[0])} is named twice; name it once")
+
+
+def _load(file: BinaryIO, name: str, spooler: Spooler, stack: ExitStack) -> CoreFile:
+    try:
+        seekable = stat.S_ISREG(os.fstat(file.fileno()).st_mode) and file.tell() == 0
+        stream = unwrap(file, name)
+        require_core(stream)
+        if stream.origin or not seekable:
+            from tempfile import TemporaryFile
+
+            file = stack.enter_context(TemporaryFile())  # noqa: SIM115
+            spooler.copy(stream, file.fileno())
+        return read_core(file.fileno(), name)
+    except OSError as error:
+        raise GpucoreError(f"cannot read {name}: {error.strerror}; check its disk, and TMPDIR") from error
+
+
+def _check_pair(host: CoreFile, gpu: CoreFile) -> Iterator[str]:
+    both = f"{host.name} and {gpu.name}"
+    if host.is_gpu_core == gpu.is_gpu_core:
+        raise GpucoreError(f"{both} are both {'GPU' if gpu.is_gpu_core else 'host'} cores; {_ONE_PROCESS}")
+    if not belong_together(host, gpu):
+        raise GpucoreError(
+            f"{both} come from different processes: the GPU core does not fit the host core's mappings; "
+            "name a matching pair, or one of them"
+        )
+    if names_disagree(host, gpu):
+        yield f"{both} fit each other, but the GPU core is named after another pid. Are they a pair?"
+
+
+def _mention_partner(core: CoreFile, path: Path) -> Iterator[str]:
+    if path != STANDARD_INPUT and (partner := unused_partner(core, path)):
+        half = "host" if core.is_gpu_core else "GPU"
+        yield f"{_name(Path(partner))} is this process's {half} core and was not used. Name both files."
+
+
+def _image(cores: Sequence[CoreFile], warnings: list[str]) -> ProcessImage:
     """`cores` has the host core first."""
     all_notes = [note for core in cores for note in core.notes]
     regions = read_regions(cores)
@@ -41,5 +127,5 @@ def _image(cores: Sequence[CoreFile]) -> ProcessImage:
         environment=read_environment(memory, auxv),
         notes=notes.other_notes(all_notes),
         host_core=None if cores[0].is_gpu_core else Path(f"/proc/{os.getpid()}/fd/{cores[0].descriptor}"),
-        warnings=tuple(warning for core in cores for warning in core.warnings),
+        warnings=(*(warning for core in cores for warning in core.warnings), *warnings),
     )

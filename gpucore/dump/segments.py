@@ -24,6 +24,7 @@ class CoreMemory(Memory):
     def __init__(self, cores: Sequence[CoreFile], regions: Sequence[Region]) -> None:
         """Where two cores hold one address, the later wins."""
         self._regions = regions
+        self._all_mappings_known = not all(core.is_gpu_core for core in cores)
         self._pieces: list[Piece] = []
         for core in cores:
             self._pieces = _overlay(self._pieces, _disjoint(_pieces(core)))
@@ -73,7 +74,8 @@ class CoreMemory(Memory):
         index = bisect_right(self._cut, address, key=lambda cut: cut[0]) - 1
         if index >= 0 and address < self._cut[index][1]:
             return Absence.TRUNCATED
-        return absence_in(find_region(self._regions, address))
+        region = find_region(self._regions, address)
+        return absence_in(region) if region or self._all_mappings_known else Absence.NOT_DUMPED
 
 
 def absence_in(region: Region | None) -> Absence:
