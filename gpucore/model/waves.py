@@ -18,7 +18,6 @@ class SourceFrame(Struct, frozen=True, kw_only=True):
     function: str | None  # demangled
     file: str | None = None
     line: int | None = None
-    column: int | None = None
     inlined: bool = False  # into the frame after it
 
 
@@ -104,7 +103,8 @@ class WaveDispatch(Struct, frozen=True, kw_only=True):
 
     ring: Address
     slot: int
-    index: int | None  # None if the packet is not between the queue's read and write index
+    index: int | None
+    pending: bool | None  # the packet lies between the read and the write index
     grid: tuple[int, int, int]
     workgroup: tuple[int, int, int]
     kernel_object: Address

@@ -1,0 +1,142 @@
+"""From the state note to every saved wave. No vector register is read."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gpucore.dump.image import ProcessImage
+from gpucore.dump.memory import Memory, Unreadable
+from gpucore.formats import save_area
+from gpucore.formats.save_area import FAMILIES, AreaHeader, BadSaveArea, Record
+from gpucore.formats.state_note import NOTE_KEY, BadNote, DeviceEntry, QueueEntry, StateNote, parse_state_note
+from gpucore.formats.wave_state import ASSUMED_ABI, Convention, SavedState, decode_state
+from gpucore.model.base import Gap
+
+MAX_XCCS = 64
+MAX_STACK_WORDS = 400_000  # in all control stacks; eight full MI300X hold 78,000 waves of 1 to 3 words
+
+_KNOWN_ABIS = range(8, 12)
+_GIVE_BOTH = "Give the host core and the GPU core together."
+_REPORT = "If the dump is whole and both cores are of one process, report this as a gpucore bug."
+
+
+class SavedQueue(Struct, frozen=True):
+    gpu: int
+    device: DeviceEntry
+    entry: QueueEntry
+    convention: Convention
+
+
+class SavedWave(Struct, frozen=True):
+    index: int
+    queue: SavedQueue
+    xcc: int
+    record: Record
+    state: SavedState
+
+
+class GpuState(Struct, frozen=True):
+    note: StateNote | None
+    waves: tuple[SavedWave, ...] = ()  # in the order queue, XCC, control stack
+    gaps: tuple[Gap, ...] = ()
+
+
+def read_gpu_state(image: ProcessImage) -> GpuState:
+    """Without the note nobody suspended the queues, and their save areas are empty or stale: never read."""
+    if NOTE_KEY not in image.notes:
+        return GpuState(None)
+    try:
+        note = parse_state_note(image.notes[NOTE_KEY])
+    except BadNote as error:
+        return GpuState(None, gaps=(Gap("waves", "the GPU's state", f"its note {error}", _REPORT),))
+    reader = _Reader(image.memory, note)
+    for gpu, device, entry in aql_queues(note):
+        reader.read_queue(gpu, device, entry)
+    return GpuState(note, tuple(reader.waves), reader.gaps())
+
+
+def aql_queues(note: StateNote) -> Iterator[tuple[int, DeviceEntry, QueueEntry]]:
+    """Each with the number and the entry of its GPU."""
+    gpus = {device.gpu_id: gpu for gpu, device in enumerate(note.devices)}
+    for entry in note.queues:
+        if entry.is_aql and entry.gpu_id in gpus:
+            yield gpus[entry.gpu_id], note.devices[gpus[entry.gpu_id]], entry
+
+
+class _Reader:
+    def __init__(self, memory: Memory, note: StateNote) -> None:
+        self._memory = memory
+        self._note = note
+        self._abi = memory.u32(note.r_debug) if memory.has(note.r_debug, 4) else None
+        self._lost: dict[tuple[str, str], dict[int, None]] = {}  # the rings, by why and remedy
+        self._areas: set[int] = set()
+        self._stack_words = 0
+        self.waves: list[SavedWave] = []
+
+    def read_queue(self, gpu: int, device: DeviceEntry, entry: QueueEntry) -> None:
+        family, abi = FAMILIES.get(device.target), self._abi or ASSUMED_ABI
+        if family is None or abi not in _KNOWN_ABIS:
+            what = device.target if family is None else f"version {abi} of the runtime's trap handler"
+            self._lose(entry, f"{what} is unsupported", "Open the cores in ROCgdb.")
+            return
+        queue = SavedQueue(gpu, device, entry, Convention(family, abi, self._note.records_dispatches(device)))
+        if not 0 < device.num_xcc <= MAX_XCCS:
+            self._lose(entry, f"the GPU is said to have {device.num_xcc} XCCs", _REPORT)
+            return
+        for xcc in range(device.num_xcc):
+            try:
+                self._read_area(queue, xcc)
+            except Unreadable as absent:
+                self._lose(entry, f"the save area is {absent.reason.value}", _GIVE_BOTH)
+            except BadSaveArea as error:
+                self._lose(entry, f"the save area cannot be trusted: {error}", _REPORT)
+
+    def gaps(self) -> tuple[Gap, ...]:
+        gaps = [Gap("waves", f"waves of {_queues(list(rings))}", *key) for key, rings in self._lost.items()]
+        if self.waves and self._abi is None:
+            why = "it is in the host core; waves are read as ROCm 6.4 and later save them"
+            gaps.append(Gap("trap_handler", "the version of the runtime's trap handler", why, _GIVE_BOTH))
+        if any(not wave.queue.convention.records_dispatches for wave in self.waves):
+            why = "this GPU records them only for a debugger"
+            remedy = "Run the job with HSA_ENABLE_DEBUG=1."
+            gaps.append(Gap("wave_ids", "the dispatch and workgroup of each wave", why, remedy))
+        return tuple(gaps)
+
+    def _lose(self, entry: QueueEntry, why: str, remedy: str) -> None:
+        self._lost.setdefault((why, remedy), {})[entry.ring] = None
+
+    def _header(self, address: int) -> AreaHeader:
+        return AreaHeader(*save_area.HEADER.unpack(self._memory.read(address, save_area.HEADER.size)))
+
+    def _read_area(self, queue: SavedQueue, xcc: int) -> None:
+        # Some runtimes put a wrong size in the note; the thunk's own header has the true one.
+        size = self._header(queue.entry.save_area).debug_offset // queue.device.num_xcc
+        size = size or queue.entry.save_area_size
+        area = queue.entry.save_area + xcc * size
+        header = self._header(area)
+        if not header.stack_size:
+            return
+        if area in self._areas:
+            raise BadSaveArea("another queue or XCC claims it")
+        self._areas.add(area)
+        save_area.check_header(header, size)
+        self._stack_words += header.stack_size // 4
+        if self._stack_words > MAX_STACK_WORDS:
+            raise BadSaveArea(f"the control stacks are over the limit of {MAX_STACK_WORDS:,} entries")
+        stack = self._memory.read(area + header.stack_offset, header.stack_size)
+        end = area + header.waves_end
+        # Walked to its end first: only the sum of all sizes shows that the records are where we think.
+        records = list(save_area.walk(queue.convention.family, stack, end - header.waves_size, end))
+        for record in records:
+            try:
+                data = self._memory.read(record.hardware, save_area.HARDWARE_BYTES)
+            except Unreadable as absent:
+                why = f"part of the save area is {absent.reason.value}"
+                self._lose(queue.entry, why, "Dump again with room for the whole file: ulimit -c unlimited.")
+                continue
+            state = decode_state(queue.convention, data, record.allocation.lanes)
+            self.waves.append(SavedWave(len(self.waves), queue, xcc, record, state))
+
+
+def _queues(rings: list[int]) -> str:
+    return f"the queue at {rings[0]:#x}" if len(rings) == 1 else f"{len(rings)} queues"
