@@ -1,0 +1,76 @@
+"""Fixtures that all tests share: fresh lab cores, committed cores, and private user folders."""
+
+import contextlib
+import functools
+import shutil
+
+import pytest
+
+from fixtures import cores
+from fixtures.lab import build, run
+from fixtures.lab.errors import Unavailable
+from fixtures.lab.options import Options
+
+
+class Lab:
+    """Scenes on the real runtime. Options are those of make-core, and `small` is on unless turned off."""
+
+    def __init__(self, folders):
+        self._folders = folders
+        self._cores = {}
+        self._unavailable = {}
+
+    def core(self, scenario, **chosen):
+        """A core that all tests with these options share, so they must not change it."""
+        options = self._options(scenario, chosen)
+        if options not in self._cores:
+            self._cores[options] = run.make_core(options, self._folders.mktemp("core"))
+        return self._cores[options]
+
+    @contextlib.contextmanager
+    def live(self, scenario, **chosen):
+        """The scene in a running process; see `fixtures.lab.run.Live`."""
+        with run.hold(self._options(scenario, chosen), self._folders.mktemp("live")) as live:
+            yield live
+
+    def require(self, runtime):
+        """Skip the test if this runtime cannot be had here."""
+        if runtime not in self._unavailable:
+            try:
+                build.runtime(runtime)
+                return
+            except Unavailable as error:
+                self._unavailable[runtime] = str(error)
+        pytest.skip(self._unavailable[runtime])
+
+    def remove_cores(self):
+        for core in self._cores.values():
+            shutil.rmtree(core.dir)
+
+    def _options(self, scenario, chosen):
+        options = Options.of(scenario, **{"small": True, **chosen})
+        self.require(options.runtime)
+        return options
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory, request):
+    lab = Lab(tmp_path_factory)
+    yield lab
+    if not request.session.testsfailed:  # they take gigabytes, but explain a failure
+        lab.remove_cores()
+
+
+@pytest.fixture(scope="session")
+def stored(tmp_path_factory):
+    """`stored("deadlock")` is a committed core, which tests share and must not change."""
+    return functools.cache(lambda name: cores.unpack(name, tmp_path_factory.mktemp("stored")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_user_folders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPULAB_CACHE", str(build.cache()))  # stays put if a test moves HOME
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
