@@ -1,0 +1,97 @@
+"""Where the boxes and arrows of a finding's wait graph go. Units are SVG pixels."""
+
+from collections.abc import Sequence
+from textwrap import wrap
+
+from msgspec import Struct
+
+from gpucore.model.findings import Evidence
+from gpucore.render.inert import inert
+
+BOX_WIDTH = 320
+LINE_HEIGHT = 15
+_BOX_CHARACTERS = 42
+_BOX_LINES = 3
+_BOX_PADDING = 12
+_COLUMN_GAP = 36
+_ROW_GAP = 24
+_MARGIN = 4
+
+
+class Box(Struct):
+    link: Evidence
+    lines: list[str]
+    column: int
+    ancestors: tuple["Box", ...]  # from the top down
+    y: int = 0
+
+    @property
+    def x(self) -> int:
+        return _MARGIN + self.column * (BOX_WIDTH + _COLUMN_GAP)
+
+    @property
+    def height(self) -> int:
+        return (len(self.lines) + 1) * LINE_HEIGHT + _BOX_PADDING  # one line names the kind
+
+    @property
+    def is_end(self) -> bool:
+        """Whether the chain stops here, which makes this the thing to look at."""
+        return not _drawn(self.link.children)
+
+
+class Graph(Struct, frozen=True):
+    width: int
+    height: int
+    boxes: list[Box]
+    arrows: list[str]  # SVG paths
+    loops: list[str]
+
+
+def draw(evidence: Sequence[Evidence]) -> Graph | None:
+    """Each chain runs down a column. None if nothing waits for anything."""
+    boxes: list[Box] = []
+    columns = _place(_drawn(evidence), (), 0, boxes)
+    if not any(box.ancestors for box in boxes):
+        return None
+    top = _MARGIN
+    for depth in range(max(len(box.ancestors) for box in boxes) + 1):
+        row = [box for box in boxes if len(box.ancestors) == depth]
+        for box in row:
+            box.y = top
+        top += max(box.height for box in row) + _ROW_GAP
+    return Graph(
+        width=_MARGIN + columns * (BOX_WIDTH + _COLUMN_GAP),
+        height=top - _ROW_GAP + _MARGIN,
+        boxes=boxes,
+        arrows=[_arrow(box.ancestors[-1], box) for box in boxes if box.ancestors],
+        loops=[_loop(box, box.link.loops_to) for box in boxes if box.link.loops_to is not None],
+    )
+
+
+def _drawn(links: Sequence[Evidence]) -> list[Evidence]:
+    """Notes are remarks, not things that wait, and stay in the text."""
+    return [link for link in links if link.kind != "note" or link.children or link.loops_to is not None]
+
+
+def _place(links: Sequence[Evidence], ancestors: tuple[Box, ...], column: int, boxes: list[Box]) -> int:
+    """Returns the first column that is still free."""
+    for link in links:
+        lines = wrap(inert(link.text), _BOX_CHARACTERS, max_lines=_BOX_LINES, placeholder=" ...")
+        box = Box(link, lines, column, ancestors)
+        boxes.append(box)
+        column = max(_place(_drawn(link.children), (*ancestors, box), column, boxes), column + 1)
+    return column
+
+
+def _arrow(parent: Box, child: Box) -> str:
+    middle = BOX_WIDTH // 2
+    bend = child.y - _ROW_GAP * 2 // 3
+    return f"M{parent.x + middle} {parent.y + parent.height}V{bend}H{child.x + middle}V{child.y}"
+
+
+def _loop(box: Box, depth: int) -> str:
+    """Up the gap to the right of the box, then left to the ancestor; no box can lie in between."""
+    target = (*box.ancestors, box)[min(depth, len(box.ancestors))]
+    right = box.x + BOX_WIDTH
+    start, end = box.y + box.height * 2 // 3, target.y + target.height // 3
+    return f"M{right} {start}H{right + _COLUMN_GAP * 2 // 3}V{end}H{target.x + BOX_WIDTH}"

@@ -1,0 +1,220 @@
+"""AQL packets: in a line for a run of them, or in full."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+from gpucore.model.base import Address, PacketState
+from gpucore.model.kernels import Argument, Kernel
+from gpucore.model.queues import Dispatch, Operand, Packet, ValueTest
+from gpucore.model.report import Report
+from gpucore.model.wording import plural, size
+from gpucore.render.outline import Line, Style, known, listed
+from gpucore.render.view.detail import brief_name
+from gpucore.render.view.signals import Signals, comparison
+
+PACKET_BYTES = 64
+STATE_STYLES: dict[PacketState, Style] = {"pending": "accent", "consumed": "dim", "unknown": "warn"}
+STATES: dict[PacketState, str] = {"pending": "pending", "consumed": "consumed", "unknown": "state unknown"}
+
+_HEX_PER_ROW = 32
+_HEX_PER_WORD = 8
+_TYPES = {
+    "kernel_dispatch": "dispatch",
+    "barrier_and": "barrier-AND",
+    "barrier_or": "barrier-OR",
+    "barrier": "barrier (AND or OR)",
+    "barrier_value": "barrier-value",
+    "pm4_ib": "PM4 indirect buffer",
+    "vendor": "vendor packet",
+    "empty": "empty slot",
+    "unknown": "packet of unknown type",
+}
+
+
+def runs(packets: Sequence[Packet]) -> list[list[Packet]]:
+    """Neighbours that one line can stand for: launches of one kernel, or barriers with the same waits."""
+    return [list(run) for _, run in groupby(packets, _likeness)]
+
+
+def _likeness(packet: Packet) -> object:
+    kernel_object = packet.dispatch and packet.dispatch.kernel_object
+    return (
+        packet.state,
+        packet.type,
+        packet.header_valid,
+        kernel_object,
+        packet.dep_signals,
+        packet.value_test,
+    )
+
+
+def operands(values: Mapping[str, Operand]) -> str:
+    return ", ".join(_operand(name.replace("_", " "), value) for name, value in values.items())
+
+
+def _operand(name: str, value: Operand) -> str:
+    return f"{name} {'yes' if value else 'no'}" if isinstance(value, bool) else f"{name} {known(value)}"
+
+
+def hex_dump(raw: str) -> Iterator[Line]:
+    """The bytes in memory order."""
+    for start in range(0, len(raw), _HEX_PER_ROW):
+        row = raw[start : start + _HEX_PER_ROW]
+        words = (row[at : at + _HEX_PER_WORD] for at in range(0, len(row), _HEX_PER_WORD))
+        yield Line(note=f"+{start // 2:02x}  {' '.join(words)}")
+
+
+def header(raw: str, size_in_bytes: int) -> int:
+    return int.from_bytes(bytes.fromhex(raw[: 2 * size_in_bytes]), "little")
+
+
+class Packets:
+    def __init__(self, report: Report, signals: Signals, raw: bool) -> None:
+        self._kernels = {kernel.kernel_object: kernel for kernel in report.kernels}
+        self._signals = signals
+        self._raw = raw
+
+    def run(self, run: Sequence[Packet], children: Sequence[Line] = ()) -> Line:
+        first = run[0]
+        what = f"{len(run):,} x {_type(first)}" if len(run) > 1 else _type(first)
+        if first.dispatch:
+            what += (
+                f" {brief_name(first.kernel.name)}" if first.kernel else f" of {_nameless(first.dispatch)}"
+            )
+        return Line(
+            label=f"slots {first.slot}-{run[-1].slot}" if len(run) > 1 else f"slot {first.slot}",
+            style=STATE_STYLES[first.state],
+            text=listed(what, self._waits(first)),
+            note=_caveats(first),
+            children=children,
+        )
+
+    def _waits(self, packet: Packet) -> str:
+        if packet.state == "consumed":  # its signals may have been reused since
+            return ""
+        if (test := packet.value_test) and test.signal:
+            awaited = (
+                f"{self._signals.brief(test.signal)} to be {comparison(test.condition, test.compare_value)}"
+            )
+        else:
+            awaited = ", ".join(map(self._signals.brief, packet.dep_signals))
+        if packet.satisfied:
+            return "satisfied"
+        return awaited and f"{'depends on' if packet.satisfied is None else 'blocked on'} {awaited}"
+
+    def full(self, ring: Address | None, packet: Packet) -> Line:
+        name = packet.kernel.name if packet.kernel else ""
+        return Line(
+            label=f"slot {packet.slot}",
+            style=STATE_STYLES[packet.state],
+            text=listed(STATES[packet.state], listed(_type(packet), name, separator=" "), separator=": "),
+            note="" if packet.header_valid else "(type inferred from the body)",
+            children=self.details(ring, packet),
+        )
+
+    def details(self, ring: Address | None, packet: Packet) -> list[Line]:
+        place = listed(
+            f"index {known(packet.index)}",
+            ring is not None and f"at {ring + packet.slot * PACKET_BYTES:#x}",
+            f"header {header(packet.raw, 2):#06x}",
+            "barrier bit " + {True: "set", False: "clear", None: "?"}[packet.barrier_bit],
+        )
+        lines = [Line(text=place)]
+        if packet.dispatch:
+            lines += self._dispatch(packet, packet.dispatch)
+        lines += self._barrier(packet)
+        if packet.operands:
+            lines.append(Line(text=operands(packet.operands)))
+        lines += (_field(f"PM4 {command.type}", operands(command.operands)) for command in packet.pm4 or ())
+        if packet.completion_signal:
+            lines.append(self._signals.full("completion signal", packet.completion_signal))
+        else:
+            lines.append(Line(text="no completion signal"))
+        if self._raw or packet.type == "unknown":
+            lines += hex_dump(packet.raw)
+        return lines
+
+    def _dispatch(self, packet: Packet, dispatch: Dispatch) -> Iterator[Line]:
+        yield Line(text=f"grid {_extent(packet.grid)} work-items, workgroup {_extent(packet.workgroup)}")
+        dynamic = f" ({size(dispatch.dynamic_lds_bytes)} dynamic)" if dispatch.dynamic_lds_bytes else ""
+        scratch = f"{size(dispatch.private_bytes)} of scratch for each work-item"
+        yield Line(text=f"{size(dispatch.lds_bytes)} of LDS{dynamic}, {scratch}")
+        kernel = self._kernels.get(dispatch.kernel_object)
+        yield _field("kernel object", listed(str(dispatch.kernel_object), _entry(kernel) if kernel else ""))
+        if kernel and (resources := _resources(kernel)):
+            yield _field("kernel uses", resources)
+        yield _field(
+            "arguments at", str(dispatch.kernarg_address), [*map(_argument, dispatch.arguments or ())]
+        )
+
+    def _barrier(self, packet: Packet) -> Iterator[Line]:
+        for handle in packet.dep_signals:
+            yield self._signals.full("depends on", handle)
+        if test := packet.value_test:
+            yield _value_test(test)
+            if test.signal:
+                yield self._signals.full("watches", test.signal)
+        if packet.type.startswith("barrier") and packet.state != "consumed":
+            outcome = {True: "satisfied", False: "blocked", None: "cannot tell whether it is satisfied"}
+            yield Line(label=outcome[packet.satisfied], style="good" if packet.satisfied else "warn")
+
+
+def _field(label: str, text: str, children: Sequence[Line] = ()) -> Line:
+    return Line(label=label, style="plain", text=text, children=children)
+
+
+def _type(packet: Packet) -> str:
+    return _TYPES.get(packet.type, packet.type.replace("_", " "))
+
+
+def _nameless(dispatch: Dispatch) -> str:
+    return f"kernel object {dispatch.kernel_object}"
+
+
+def _caveats(packet: Packet) -> str:
+    caveats = listed(
+        packet.state != "pending" and STATES[packet.state],
+        not packet.header_valid and packet.type != "empty" and "type inferred",
+    )
+    return caveats and f"({caveats})"
+
+
+def _extent(extent: tuple[int, int, int] | None) -> str:
+    return "x".join(map(str, extent)) if extent else "?"
+
+
+def _entry(kernel: Kernel) -> str:
+    return listed(
+        f"entry {known(kernel.entry)}",
+        kernel.symbol and f"symbol {kernel.symbol}",
+        kernel.preload_bytes and f"entered {kernel.preload_bytes} bytes later if firmware preloads arguments",
+    )
+
+
+def _resources(kernel: Kernel) -> str:
+    return listed(
+        kernel.vgprs is not None and plural(kernel.vgprs, "VGPR"),
+        kernel.agprs and plural(kernel.agprs, "AGPR"),
+        kernel.sgprs is not None and plural(kernel.sgprs, "SGPR"),
+        kernel.lanes and f"wave{kernel.lanes}",
+        kernel.static_lds_bytes and f"{size(kernel.static_lds_bytes)} of static LDS",
+        kernel.fixed_private_bytes and f"{size(kernel.fixed_private_bytes)} private",
+        kernel.dynamic_stack and "a dynamic stack",
+        kernel.kernarg_bytes and f"{size(kernel.kernarg_bytes)} of arguments",
+        *(f"traps on {name.replace('_', ' ')}" for name in kernel.enabled_exceptions),
+    )
+
+
+def _argument(argument: Argument) -> Line:
+    name = listed(f"#{argument.position}", argument.name, separator=" ")
+    kind = argument.kind.replace("_", " ")
+    return Line(text=f"{name} = {known(argument.value)}", note=f"({kind}, {size(argument.size)})")
+
+
+def _value_test(test: ValueTest) -> Line:
+    return Line(
+        text=f"waits until (signal & {test.mask}) {comparison(test.condition, test.compare_value)}",
+        note=listed(
+            not test.mask and "(a mask of 0 hides the signal's value)", not test.signal and "(no signal)"
+        ),
+    )

@@ -1,0 +1,164 @@
+"""AQL queues and SDMA rings: those that a finding names, then the busy, then the idle."""
+
+from collections.abc import Sequence
+
+from gpucore.errors import GpucoreError
+from gpucore.model.base import Address
+from gpucore.model.queues import Intercept, Packet, Queue, SdmaRing
+from gpucore.model.report import Report
+from gpucore.model.wording import plural, size
+from gpucore.render.outline import Line, Section, known, left_out, listed
+from gpucore.render.view import sdma
+from gpucore.render.view.detail import Detail
+from gpucore.render.view.packets import PACKET_BYTES, Packets, runs
+from gpucore.render.view.signals import Signals
+
+_BRIEF_QUEUES = 4
+_BRIEF_RINGS = 2
+_BRIEF_RUNS = 3
+# Of read_dispatch_id and write_dispatch_id in amd_queue_t (amd_hsa_queue.h).
+_INDEX_OFFSETS = {"read": 128, "write": 56}
+
+
+class Queues:
+    def __init__(self, report: Report, signals: Signals, detail: Detail) -> None:
+        self._report = report
+        self._signals = signals
+        self._packets = Packets(report, signals, detail.all_bytes)
+        self._detail = detail
+        self._complete = detail.all_packets or detail.foldable
+        self._blamed = {packet.ring for finding in report.findings for packet in finding.packets}
+
+    def chosen_section(self) -> Section:
+        lines = [line for wanted in self._detail.queues for line in self._find(wanted)]
+        total = len(self._report.queues) + len(self._report.sdma_rings)
+        return Section(title="Queues", note=f"{len(lines)} of {total} (--packets shows all)", lines=lines)
+
+    def _find(self, wanted: int) -> list[Line]:
+        queues, rings = self._report.queues, self._report.sdma_rings
+        lines = [self._queue(queue) for queue in queues if wanted in (queue.id, queue.ring)]
+        lines += [self._ring(ring) for ring in rings if wanted == ring.ring]
+        if not lines:
+            raise GpucoreError(
+                f"no queue has the id {wanted} or the ring {wanted:#x}; --packets lists them all"
+            )
+        return lines
+
+    def aql_section(self) -> Section:
+        queues = self._report.queues
+        busy = [queue for queue in queues if _is_busy(queue)]
+        busy.sort(key=lambda queue: (queue.ring not in self._blamed, not queue.errors, -(queue.pending or 0)))
+        idle = [queue for queue in queues if not _is_busy(queue)]
+        shown = busy + idle if self._complete else busy[:_BRIEF_QUEUES]
+        internal = sum(queue.kind == "internal" for queue in queues)
+        pending = sum(queue.pending or 0 for queue in queues)
+        note = listed(
+            f"{len(queues):,}" + (f" ({internal} internal)" if internal else ""),
+            pending and f"{plural(pending, 'packet')} pending",
+        )
+        lines = [*map(self._queue, shown), *_rest(len(busy), len(idle), len(shown))]
+        return Section(title="Queues", note=note, lines=lines)
+
+    def sdma_section(self) -> Section:
+        rings = self._report.sdma_rings
+        busy = sorted(filter(sdma.is_busy, rings), key=lambda ring: ring.ring not in self._blamed)
+        idle = [ring for ring in rings if not sdma.is_busy(ring)]
+        shown = busy + idle if self._complete else busy[:_BRIEF_RINGS]
+        xgmi = sum(ring.engine == "xgmi" for ring in rings)
+        note = f"{len(rings):,}" + (f" ({xgmi} xGMI)" if xgmi else "")
+        lines = [*map(self._ring, shown), *_rest(len(busy), len(idle), len(shown))]
+        return Section(title="Copy engines", note=note, lines=lines)
+
+    def _ring(self, ring: SdmaRing) -> Line:
+        return sdma.ring_line(ring, self._signals, self._detail)
+
+    def _queue(self, queue: Queue) -> Line:
+        flag = f"--queue {queue.ring if queue.id is None else queue.id}"
+        children = [Line(label="error:", style="bad", text=error.replace("_", " ")) for error in queue.errors]
+        if _is_inverted(queue):
+            children.append(Line(label="The write index is behind the read index.", style="warn"))
+        if self._complete:
+            children += _indices(queue)
+        children += self._contents(queue.ring, queue.packets, flag)
+        if queue.intercept:
+            children.append(self._intercept(queue.intercept, flag))
+        return Line(
+            label=f"Queue {queue.ring if queue.id is None else queue.id}",
+            text=listed(f"on GPU {known(queue.gpu)}", queue.kind == "internal" and "internal")
+            + f": {listed(_load(queue), queue.suspended and 'suspended')}",
+            note="" if queue.id is None else f"(ring {queue.ring})",
+            children=children,
+        )
+
+    def _intercept(self, intercept: Intercept, flag: str) -> Line:
+        text = listed(
+            f"ring {known(intercept.ring)}",
+            f"{known(intercept.slots)} slots",
+            f"read index {known(intercept.read_index)}",
+            f"write index {known(intercept.write_index)}",
+        )
+        children = self._contents(intercept.ring, intercept.packets, flag)
+        return Line(label="Intercepted by a tool:", text=text, children=children)
+
+    def _contents(self, ring: Address | None, packets: Sequence[Packet], flag: str) -> list[Line]:
+        view = self._packets
+        if self._detail.all_packets:
+            return [view.full(ring, packet) for packet in packets]
+        if self._detail.foldable:
+            return [view.run(run, self._first_of(ring, run, flag)) for run in runs(packets)]
+        waiting = runs([packet for packet in packets if packet.state != "consumed"])
+        lines = [view.run(run) for run in waiting[:_BRIEF_RUNS]]
+        if rest := sum(map(len, waiting[_BRIEF_RUNS:])):
+            lines.append(left_out(plural(rest, "more packet"), flag))
+        return lines
+
+    def _first_of(self, ring: Address | None, run: Sequence[Packet], flag: str) -> list[Line]:
+        rest = [left_out(f"{len(run) - 1:,} more", flag)] if len(run) > 1 else []
+        name = [Line(text=run[0].kernel.name)] if run[0].kernel else []
+        return name + self._packets.details(ring, run[0]) + rest
+
+
+def _is_busy(queue: Queue) -> bool:
+    """Or it may be: only a queue that is known to be idle is left out."""
+    packets = queue.packets + (queue.intercept.packets if queue.intercept else ())
+    waiting = any(packet.state != "consumed" for packet in packets)
+    return waiting or queue.pending != 0 or bool(queue.errors) or _is_inverted(queue)
+
+
+def _is_inverted(queue: Queue) -> bool:
+    read, write = queue.read_index, queue.write_index
+    return read is not None and write is not None and write < read
+
+
+def _load(queue: Queue) -> str:
+    if queue.pending is None:
+        return "cannot tell what is pending"
+    if queue.write_index == 0:
+        return "never used"
+    load = f"{queue.pending:,} pending" if queue.pending else "idle"
+    return f"{load} (inferred)" if None in (queue.read_index, queue.write_index) else load
+
+
+def _indices(queue: Queue) -> list[Line]:
+    shape = (
+        f"{queue.slots:,} slots, {size(queue.slots * PACKET_BYTES)}, amd_queue_t at {known(queue.address)}"
+    )
+    lines = [Line(text=shape)]
+    for name, index in (("read", queue.read_index), ("write", queue.write_index)):
+        text = listed(
+            f"{name} index "
+            + ("not in the core" if index is None else f"{index} (slot {index % queue.slots})"),
+            queue.address is not None and f"kept at {queue.address + _INDEX_OFFSETS[name]:#x}",
+        )
+        lines.append(Line(text=text))
+    return lines
+
+
+def _rest(busy: int, idle: int, shown: int) -> list[Line]:
+    if shown == busy + idle:
+        return []
+    return [
+        left_out(
+            listed(busy > shown and f"{busy - shown:,} more busy", idle and f"{idle:,} idle"), "--packets"
+        )
+    ]

@@ -1,0 +1,149 @@
+"""The answer: findings with their evidence, then hints and gaps."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gpucore.model.base import Gap
+from gpucore.model.findings import Cause, Evidence, Finding
+from gpucore.model.report import Report
+from gpucore.model.wording import plural
+from gpucore.render.outline import Line, Section, Style, capped, listed
+
+_FULL_FINDINGS = 3  # further ones get their summary only
+_BRIEF_FINDINGS = 5
+_BRIEF_BRANCHES = 4
+_CHAIN_ENDS = 4  # links kept at each end of a long chain
+_BRIEF_GAPS = 4
+
+CAUSES: dict[Cause, str] = {
+    "memory_fault": "GPU memory fault",
+    "queue_error": "Packet rejected by the GPU",
+    "wave_exception": "Exception in a kernel",
+    "hardware_exception": "GPU hardware exception",
+    "host_crash": "Crash on the CPU",
+    "deadlock": "Deadlock",
+    "orphan_signal": "Wait for a signal that nothing will set",
+    "unpublished_packet": "Packet reserved but never written",
+    "lost_wakeup": "Lost wake-up",
+    "unfinished_kernel": "Unfinished kernel",
+    "unfinished_copy": "Unfinished copy",
+}
+_POINTS_AT = {"job": "points at the job", "node": "points at the node", "unknown": "job or node unclear"}
+_STATUSES: dict[str, tuple[str, Style]] = {
+    "idle": ("No problem found", "good"),
+    "running": ("No problem found", "good"),
+    "unknown": ("Cannot tell", "warn"),
+}
+
+
+class Answer(Struct, frozen=True, kw_only=True):
+    """One finding, or the lack of any, in the parts that each format lays out in its own way."""
+
+    title: str
+    style: Style
+    note: str = ""
+    summary: str
+    alternatives: str = ""
+    evidence: Sequence[Line] = ()
+    next_step: str = ""
+
+    def section(self) -> Section:
+        lines = [Line(text=self.summary)]
+        if self.alternatives:
+            lines.append(Line(label="Could also be:", text=self.alternatives))
+        lines += self.evidence
+        if self.next_step:
+            lines.append(Line(label="Next:", style="accent", text=self.next_step))
+        return Section(title=self.title, style=self.style, note=self.note, lines=lines)
+
+
+def answers(report: Report, roomy: bool) -> list[Answer]:
+    findings = report.findings
+    if not findings:
+        title, style = _STATUSES.get(report.verdict.status, _STATUSES["unknown"])
+        return [Answer(title=title, style=style, summary=report.verdict.summary)]
+    shown = findings if roomy else findings[:_FULL_FINDINGS]
+    return [
+        _answer(finding, f"{number} of {len(findings)}: " if len(findings) > 1 else "", roomy)
+        for number, finding in enumerate(shown, 1)
+    ]
+
+
+def _answer(finding: Finding, numbering: str, roomy: bool) -> Answer:
+    return Answer(
+        title=numbering + CAUSES[finding.cause],
+        style="warn" if finding.confidence == "possible" else "bad",
+        note=f"({finding.confidence}; {_POINTS_AT[finding.points_at]})",
+        summary=finding.summary,
+        alternatives="; ".join(_in_sentence(CAUSES[cause]) for cause in finding.alternatives),
+        evidence=_links(finding.evidence, 0, roomy),
+        next_step=finding.next_step,
+    )
+
+
+def _in_sentence(title: str) -> str:
+    return title if title.startswith("GPU") else title[0].lower() + title[1:]
+
+
+def _links(links: Sequence[Evidence], depth: int, roomy: bool) -> list[Line]:
+    if roomy or len(links) <= _BRIEF_BRANCHES + 1:
+        return [_link(link, depth, roomy) for link in links]
+    rest = Line(note=f"... {len(links) - _BRIEF_BRANCHES} more (--all)", linked=depth > 0)
+    return [*_links(links[:_BRIEF_BRANCHES], depth, roomy), rest]
+
+
+def _link(link: Evidence, depth: int, roomy: bool) -> Line:
+    run = _plain_run(link) if depth == _CHAIN_ENDS and not roomy else []
+    if len(run) > _CHAIN_ENDS:
+        skipped = len(run) - _CHAIN_ENDS + 1
+        tail = _link(run[skipped - 1].children[0], depth + skipped, roomy)
+        return Line(note=f"... {skipped} more links (--all)", children=[tail], linked=True)
+    return Line(
+        label=f"[{depth + 1}]" if _is_loop_target(link, depth) else "",
+        style="bad",
+        text=link.text,
+        note="" if link.loops_to is None else f"(back to [{link.loops_to + 1}])",
+        children=_links(link.children, depth + 1, roomy),
+        linked=depth > 0,
+    )
+
+
+def _plain_run(link: Evidence) -> list[Evidence]:
+    """The links from this one on that only lead to the next."""
+    run: list[Evidence] = []
+    while len(link.children) == 1 and not _is_loop_target(link, _CHAIN_ENDS + len(run)):
+        run.append(link)
+        link = link.children[0]
+    return run
+
+
+def _is_loop_target(link: Evidence, depth: int) -> bool:
+    return link.loops_to == depth or any(_is_loop_target(child, depth) for child in link.children)
+
+
+def remarks(report: Report, roomy: bool) -> list[Section]:
+    """What qualifies the answers: further findings, hints, and what could not be read."""
+    others = () if roomy else report.findings[_FULL_FINDINGS:]
+    gaps = capped(report.gaps, None if roomy else _BRIEF_GAPS, _gap, "gap", "--all")
+    sections = [
+        Section(
+            title=plural(len(others), "more finding"),
+            style="bad",
+            note="(--all shows the evidence)",
+            lines=capped(others, _BRIEF_FINDINGS, _brief_finding, "finding", "--all"),
+        ),
+        Section(title="Worth knowing", lines=[Line(label="-", text=hint.summary) for hint in report.hints]),
+        Section(title="Could not be read", lines=gaps),
+    ]
+    return [section for section in sections if section.lines]
+
+
+def _brief_finding(finding: Finding) -> Line:
+    return Line(label=f"{CAUSES[finding.cause]}:", text=finding.summary, note=f"({finding.confidence})")
+
+
+def _gap(gap: Gap) -> Line:
+    what = gap.what[:1].upper() + gap.what[1:].rstrip(".")
+    remedy = gap.remedy and f"To get it: {gap.remedy.rstrip('.')}."
+    return Line(label="-", text=listed(what, gap.why.rstrip("."), separator=": ") + ".", note=remedy)
