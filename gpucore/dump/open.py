@@ -10,10 +10,11 @@ from typing import BinaryIO
 from gpucore.dump import notes
 from gpucore.dump.elf import CoreFile, read_core
 from gpucore.dump.environment import read_environment
+from gpucore.dump.extract_note import read_extract_note
 from gpucore.dump.identify import require_core
 from gpucore.dump.image import ProcessImage
 from gpucore.dump.pairing import belong_together, names_disagree, unused_partner
-from gpucore.dump.regions import read_regions
+from gpucore.dump.regions import disjoint, read_regions
 from gpucore.dump.segments import CoreMemory
 from gpucore.dump.spool import Progress, Spooler
 from gpucore.dump.streams import unwrap
@@ -112,8 +113,9 @@ def _mention_partner(core: CoreFile, path: Path) -> Iterator[str]:
 def _image(cores: Sequence[CoreFile], warnings: list[str]) -> ProcessImage:
     """`cores` has the host core first."""
     all_notes = [note for core in cores for note in core.notes]
-    regions = read_regions(cores)
-    memory = CoreMemory(cores, regions)
+    extract = read_extract_note(cores[0])
+    regions = tuple(disjoint(extract.regions)) if extract else read_regions(cores)
+    memory = CoreMemory(cores, regions, extract.truncated if extract else ())
     pid, command = notes.read_identity(all_notes)
     auxv = notes.read_auxv(all_notes)
     return ProcessImage(
@@ -124,8 +126,12 @@ def _image(cores: Sequence[CoreFile], warnings: list[str]) -> ProcessImage:
         threads=notes.read_threads(all_notes),
         fatal_signal=notes.read_fatal_signal(all_notes),
         auxv=auxv,
-        environment=read_environment(memory, auxv),
+        environment=extract.environment if extract else read_environment(memory, auxv),
         notes=notes.other_notes(all_notes),
         host_core=None if cores[0].is_gpu_core else Path(f"/proc/{os.getpid()}/fd/{cores[0].descriptor}"),
-        warnings=(*(warning for core in cores for warning in core.warnings), *warnings),
+        warnings=(
+            *(extract.warnings if extract else ()),
+            *(warning for core in cores for warning in core.warnings),
+            *warnings,
+        ),
     )

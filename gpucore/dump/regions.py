@@ -20,7 +20,7 @@ def read_regions(cores: Sequence[CoreFile]) -> tuple[Region, ...]:
         else file
         for file in files
     ]
-    return tuple(_disjoint([*named, *loads.values()]))
+    return tuple(disjoint([*named, *loads.values()]))
 
 
 def _region(load: Segment, in_gpu_core: bool) -> Region:
@@ -31,10 +31,10 @@ def _region(load: Segment, in_gpu_core: bool) -> Region:
     return Region(load.address, end, bool(load.flags & PF_W), bool(load.flags & PF_X))
 
 
-def _disjoint(regions: Iterable[Region]) -> Iterable[Region]:
+def disjoint(regions: Iterable[Region]) -> Iterable[Region]:
     """In order of address. Of two that start together, the one listed first wins."""
     end = 0
     for region in sorted(regions, key=lambda each: each.start):
-        if region.end > end:
+        if region.end > max(end, region.start):
             yield region if region.start >= end else replace(region, start=end)
             end = region.end

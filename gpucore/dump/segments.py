@@ -9,6 +9,7 @@ from typing import NamedTuple
 from gpucore.dump.elf import CoreFile
 from gpucore.dump.image import Region, find_region
 from gpucore.dump.memory import Absence, Memory, Unreadable
+from gpucore.dump.ranges import Range, merged
 
 
 class Piece(NamedTuple):
@@ -21,20 +22,18 @@ class Piece(NamedTuple):
 
 
 class CoreMemory(Memory):
-    def __init__(self, cores: Sequence[CoreFile], regions: Sequence[Region]) -> None:
-        """Where two cores hold one address, the later wins."""
+    def __init__(
+        self, cores: Sequence[CoreFile], regions: Sequence[Region], truncated: Iterable[Range]
+    ) -> None:
+        """Where two cores hold one address, the later wins. `truncated` is what was lost earlier."""
         self._regions = regions
-        self._all_mappings_known = not all(core.is_gpu_core for core in cores)
+        self._all_mappings_known = not all(region.is_device for region in regions)
         self._pieces: list[Piece] = []
         for core in cores:
             self._pieces = _overlay(self._pieces, _disjoint(_pieces(core)))
         self._starts = [piece.start for piece in self._pieces]
-        self._cut = sorted(
-            (load.address, load.address + load.file_size)
-            for core in cores
-            for load in core.loads
-            if load.file_size and load.offset + load.file_size > core.size
-        )
+        cut = [load for core in cores for load in core.loads if load.offset + load.file_size > core.size]
+        self._cut = merged([*truncated, *((load.address, load.address + load.file_size) for load in cut)])
 
     def read(self, address: int, size: int) -> bytes:
         index = bisect_right(self._starts, address) - 1
