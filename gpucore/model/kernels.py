@@ -46,3 +46,4 @@ class Argument(Struct, frozen=True, kw_only=True):
     kind: str  # the metadata's value kind, such as global_buffer or by_value
     size: int
     value: Address | None  # its bits; None if absent from the core or wider than 8 bytes
+    pointers: tuple[Address, ...] = ()  # the words of a wider struct that look like addresses
