@@ -14,6 +14,8 @@ from gpucore.version import __version__
 COMMANDS = [
     "analyze",
     "compare",
+    "scan",
+    "show",
 ]
 
 

@@ -91,7 +91,7 @@ def _arrow(parent: Box, child: Box) -> str:
 
 def _loop(box: Box, depth: int) -> str:
     """Up the gap to the right of the box, then left to the ancestor; no box can lie in between."""
-    target = (*box.ancestors, box)[min(depth, len(box.ancestors))]
+    target = (*box.ancestors, box)[depth]
     right = box.x + BOX_WIDTH
     start, end = box.y + box.height * 2 // 3, target.y + target.height // 3
     return f"M{right} {start}H{right + _COLUMN_GAP * 2 // 3}V{end}H{target.x + BOX_WIDTH}"

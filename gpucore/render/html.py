@@ -16,7 +16,7 @@ def to_html(report: Report, detail: Detail) -> str:
     drawings = [graph.draw(finding.evidence) for finding in report.findings]
     return render_page(
         "report.html",
-        process=report.process,
+        pid=report.process.pid,
         verdict=list(zip_longest(answers(report, roomy=True), drawings)),
         remarks=remarks(report, roomy=True),
         sections=state_sections(report, replace(detail, foldable=True)),

@@ -19,7 +19,10 @@ from gpucore.version import __version__
 MAX_CHARACTERS = 60_000  # GitHub refuses a comment of over 65,536, and the user adds words of their own
 _COLUMNS = 100
 _MAX_PROSE = 2_000
-_PLAIN_WORD = re.compile(r"\(?(?:[A-Za-z]+(?:['-][A-Za-z]+)+|-?[0-9]+(?:[.,][0-9]+)*|[A-Za-z0-9]+)\)?[.,;:]?")
+_WORD = re.compile(r"`[^`]+`[.,;:]?(?!\S)|\S+")  # a command in backticks counts as one
+_PLAIN_WORD = re.compile(
+    r"\(?(?:`[^`]+`|[A-Za-z]+(?:['-][A-Za-z]+)+|-?[0-9]+(?:[.,][0-9]+)*|[A-Za-z0-9]+)\)?[.,;:]?"
+)
 
 
 def to_markdown(report: Report, detail: Detail) -> str:
@@ -45,7 +48,7 @@ def _fitted(blocks: Sequence[str]) -> str:
 
 
 def _answer(answer: Answer, room: int) -> str:
-    parts = [f"### {answer.title} {answer.note}".rstrip(), f"**What happened:** {_prose(answer.summary)}"]
+    parts = [f"### {_heading(answer)}", f"**What happened:** {_prose(answer.summary)}"]
     if answer.alternatives:
         parts.append(f"**Could also be:** {answer.alternatives}")
     if answer.evidence:
@@ -55,19 +58,17 @@ def _answer(answer: Answer, room: int) -> str:
     return "\n\n".join(parts)
 
 
-def _heading(section: Section) -> str:
-    return f"{section.title} {_prose(section.note)}".rstrip()
+def _heading(part: Section | Answer) -> str:
+    """Titles and their notes hold numbers, but no text from the core."""
+    return f"{part.title} ({part.note})" if part.note else part.title
 
 
 def _folded(section: Section, room: int) -> str:
-    # Markdown is not parsed inside <summary>, so the note, which may be the command line, goes below.
-    lines = [Line(text=section.note), *section.lines] if section.note else section.lines
-    return f"<details><summary>{section.title}</summary>\n\n{_fenced(lines, room)}\n\n</details>"
+    return f"<details><summary>{_heading(section)}</summary>\n\n{_fenced(section.lines, room)}\n\n</details>"
 
 
 def _prose(text: str) -> str:
-    text = inert(text)
-    words = (text if len(text) <= _MAX_PROSE else text[:_MAX_PROSE] + "...").split()
+    words = _WORD.findall(inert(text if len(text) <= _MAX_PROSE else text[:_MAX_PROSE] + "..."))
     runs = groupby(words, lambda word: _PLAIN_WORD.fullmatch(word) is not None)
     return " ".join(" ".join(run) if is_plain else _code(" ".join(run)) for is_plain, run in runs)
 

@@ -30,7 +30,7 @@ class Line(Struct, frozen=True, kw_only=True):
 class Section(Struct, frozen=True, kw_only=True):
     title: str
     style: Style = "strong"
-    note: str = ""
+    note: str = ""  # shown in parentheses
     lines: Sequence[Line] = ()
 
 

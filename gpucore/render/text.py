@@ -60,7 +60,8 @@ def colored(rows: Sequence[Row]) -> "Text":
 def layout(sections: Iterable[Section], columns: int) -> list[Row]:
     rows: list[Row] = []
     for section in sections:
-        heading = Line(label=section.title, style=section.style, note=section.note, children=section.lines)
+        note = section.note and f"({section.note})"
+        heading = Line(label=section.title, style=section.style, note=note, children=section.lines)
         rows += [[], *layout_lines([heading], columns)]
     return rows[1:]
 

@@ -2,8 +2,6 @@
 
 from msgspec import Struct
 
-_BRIEF_NAME = 64  # characters; a templated kernel's name can fill a screen
-
 
 class Detail(Struct, frozen=True, kw_only=True):
     queues: tuple[int, ...] = ()  # show only these, in full: queue ids or ring addresses
@@ -28,10 +26,3 @@ class Detail(Struct, frozen=True, kw_only=True):
     @property
     def roomy(self) -> bool:
         return self.everything or self.foldable
-
-
-def brief_name(name: str) -> str:
-    """A C++ name without its parameters, cut to fit a line."""
-    end = name.replace("(anonymous namespace)", "_" * len("(anonymous namespace)")).find("(")
-    name = name[:end] if end > 0 else name
-    return name if len(name) <= _BRIEF_NAME else name[: _BRIEF_NAME - 3] + "..."

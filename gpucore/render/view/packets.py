@@ -3,23 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
+from gpucore.diagnosis import names
+from gpucore.formats import aql
 from gpucore.model.base import Address, PacketState
 from gpucore.model.kernels import Argument, Kernel
 from gpucore.model.queues import Dispatch, Operand, Packet, ValueTest
 from gpucore.model.report import Report
 from gpucore.model.wording import plural, size
 from gpucore.render.outline import Line, Style, known, listed
-from gpucore.render.view.detail import brief_name
 from gpucore.render.view.signals import Signals, comparison
 
-PACKET_BYTES = 64
 STATE_STYLES: dict[PacketState, Style] = {"pending": "accent", "consumed": "dim", "unknown": "warn"}
 STATES: dict[PacketState, str] = {"pending": "pending", "consumed": "consumed", "unknown": "state unknown"}
 
 _HEX_PER_ROW = 32
 _HEX_PER_WORD = 8
 _TYPES = {
-    "kernel_dispatch": "dispatch",
     "barrier_and": "barrier-AND",
     "barrier_or": "barrier-OR",
     "barrier": "barrier (AND or OR)",
@@ -76,15 +75,12 @@ class Packets:
 
     def run(self, run: Sequence[Packet], children: Sequence[Line] = ()) -> Line:
         first = run[0]
-        what = f"{len(run):,} x {_type(first)}" if len(run) > 1 else _type(first)
-        if first.dispatch:
-            what += (
-                f" {brief_name(first.kernel.name)}" if first.kernel else f" of {_nameless(first.dispatch)}"
-            )
+        count = f"{len(run):,} x " if len(run) > 1 else ""
+        what = names.content(first) if first.dispatch else _type(first)
         return Line(
-            label=f"slots {first.slot}-{run[-1].slot}" if len(run) > 1 else f"slot {first.slot}",
+            label=_positions(run) + ":",
             style=STATE_STYLES[first.state],
-            text=listed(what, self._waits(first)),
+            text=listed(count + what, self._waits(first)),
             note=_caveats(first),
             children=children,
         )
@@ -92,30 +88,28 @@ class Packets:
     def _waits(self, packet: Packet) -> str:
         if packet.state == "consumed":  # its signals may have been reused since
             return ""
-        if (test := packet.value_test) and test.signal:
-            awaited = (
-                f"{self._signals.brief(test.signal)} to be {comparison(test.condition, test.compare_value)}"
-            )
-        else:
-            awaited = ", ".join(map(self._signals.brief, packet.dep_signals))
         if packet.satisfied:
             return "satisfied"
+        if (test := packet.value_test) and test.signal:
+            awaited = self._signals.brief(test.signal, comparison(test.condition, test.compare_value))
+        else:
+            awaited = ", ".join(map(self._signals.brief, packet.dep_signals))
         return awaited and f"{'depends on' if packet.satisfied is None else 'blocked on'} {awaited}"
 
     def full(self, ring: Address | None, packet: Packet) -> Line:
-        name = packet.kernel.name if packet.kernel else ""
+        name = packet.kernel.name if packet.kernel else "an unnamed kernel"
         return Line(
-            label=f"slot {packet.slot}",
+            label=f"{names.position(packet)}:",
             style=STATE_STYLES[packet.state],
-            text=listed(STATES[packet.state], listed(_type(packet), name, separator=" "), separator=": "),
-            note="" if packet.header_valid else "(type inferred from the body)",
+            text=f"{STATES[packet.state]}, " + (f"dispatch of {name}" if packet.dispatch else _type(packet)),
+            note="(type inferred)" if _is_inferred(packet) else "",
             children=self.details(ring, packet),
         )
 
     def details(self, ring: Address | None, packet: Packet) -> list[Line]:
         place = listed(
-            f"index {known(packet.index)}",
-            ring is not None and f"at {ring + packet.slot * PACKET_BYTES:#x}",
+            f"slot {packet.slot}",
+            ring is not None and f"at {ring + packet.slot * aql.SIZE:#x}",
             f"header {header(packet.raw, 2):#06x}",
             "barrier bit " + {True: "set", False: "clear", None: "?"}[packet.barrier_bit],
         )
@@ -125,7 +119,7 @@ class Packets:
         lines += self._barrier(packet)
         if packet.operands:
             lines.append(Line(text=operands(packet.operands)))
-        lines += (_field(f"PM4 {command.type}", operands(command.operands)) for command in packet.pm4 or ())
+        lines += (_field(f"PM4 {command.type}:", operands(command.operands)) for command in packet.pm4 or ())
         if packet.completion_signal:
             lines.append(self._signals.full("completion signal", packet.completion_signal))
         else:
@@ -167,14 +161,21 @@ def _type(packet: Packet) -> str:
     return _TYPES.get(packet.type, packet.type.replace("_", " "))
 
 
-def _nameless(dispatch: Dispatch) -> str:
-    return f"kernel object {dispatch.kernel_object}"
+def _positions(run: Sequence[Packet]) -> str:
+    first, last = run[0], run[-1]
+    if first is last:
+        return names.position(first)
+    return f"slots {first.slot}-{last.slot}" if first.index is None else f"packets {first.index}-{last.index}"
+
+
+def _is_inferred(packet: Packet) -> bool:
+    return not packet.header_valid and packet.type != "empty"
 
 
 def _caveats(packet: Packet) -> str:
     caveats = listed(
         packet.state != "pending" and STATES[packet.state],
-        not packet.header_valid and packet.type != "empty" and "type inferred",
+        _is_inferred(packet) and "type inferred",
     )
     return caveats and f"({caveats})"
 

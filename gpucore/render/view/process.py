@@ -2,20 +2,20 @@
 
 from itertools import groupby
 
+from gpucore.diagnosis import names
 from gpucore.model.kernels import CodeObject
 from gpucore.model.process import Agent, Allocation, GpuError, Library, Process, Runtime
 from gpucore.model.report import Report
 from gpucore.model.waves import WaveGroup
 from gpucore.model.wording import plural, size
 from gpucore.render.outline import Line, Section, capped, known, listed
-from gpucore.render.view.detail import brief_name
 
 _BRIEF_GPUS = 2
 _BRIEF_WAVE_GROUPS = 4
 
-_READ_BY = {
-    "debug_info": "read with its debug information",
-    "structure": "recognised by structure, without debug information",
+KNOWN_BY = {
+    "debug_info": "read with debug information",
+    "structure": "recognised by structure",
     "inferred": "inferred",
 }
 _ORIGINS = {
@@ -29,16 +29,17 @@ _SYMBOLS = {"debug_info": "debug information", "symtab": "symbols", "exports": "
 
 def process_section(report: Report, roomy: bool) -> Section:
     process = report.process
-    lines = [*_termination(process), *_runtime(report.runtime, roomy), *_gpus(report.agents, roomy)]
+    lines = [Line(label="Command:", text=process.command)] if process.command else []
+    lines += [*_termination(process), *_runtime(report.runtime, roomy), *_gpus(report.agents, roomy)]
     lines += map(_gpu_error, report.gpu_errors)
     if roomy and process.environment:
         variables = [Line(text=f"{name}={value}") for name, value in process.environment.items()]
-        lines.append(Line(label="Environment", children=variables))
+        lines.append(Line(label="Environment:", children=variables))
     elif process.environment:
         lines.append(
-            Line(label="Environment", text=plural(len(process.environment), "variable"), note="(--all)")
+            Line(label="Environment:", text=plural(len(process.environment), "variable"), note="(--all)")
         )
-    return Section(title=f"Process {known(process.pid)}", note=process.command or "", lines=lines)
+    return Section(title=f"Process {known(process.pid)}", lines=lines)
 
 
 def _termination(process: Process) -> list[Line]:
@@ -46,20 +47,20 @@ def _termination(process: Process) -> list[Line]:
         return []
     origin = _ORIGINS[end.origin].format(tid=end.tid)
     address = end.address is not None and f"at address {end.address}"
-    return [Line(label="Dumped on", text=listed(end.signal, origin, address))]
+    return [Line(label="Dumped on:", text=listed(end.signal, origin, address))]
 
 
 def _runtime(runtime: Runtime | None, roomy: bool) -> list[Line]:
     if runtime is None:
-        return [Line(label="Runtime", text="none found")]
+        return [Line(label="Runtime:", text="none found")]
     path = runtime.path or "ROCr"
     text = listed(
         path if roomy else path.rpartition("/")[2],
         roomy and f"build id {known(runtime.build_id)}",
         runtime.initialized is False and "not initialised, or already shut down",
-        _READ_BY[runtime.known_by],
+        KNOWN_BY[runtime.known_by],
     )
-    return [Line(label="Runtime", text=text)]
+    return [Line(label="Runtime:", text=text)]
 
 
 def _gpus(agents: tuple[Agent, ...], roomy: bool) -> list[Line]:
@@ -67,7 +68,7 @@ def _gpus(agents: tuple[Agent, ...], roomy: bool) -> list[Line]:
         return [_gpu(agent, roomy) for agent in agents]
     runs = groupby(agents, _model)
     text = ", ".join(f"{len(list(same))} x {model}" for model, same in runs)
-    return [Line(label="GPUs", text=text, note="(--all lists them)")]
+    return [Line(label="GPUs:", text=text, note="(--all lists them)")]
 
 
 def _model(agent: Agent) -> str:
@@ -84,7 +85,7 @@ def _gpu(agent: Agent, roomy: bool) -> Line:
         roomy and agent.device_id is not None and f"device id {agent.device_id:#x}",
         roomy and agent.handle is not None and f"agent {agent.handle}",
     )
-    return Line(label=f"GPU {agent.gpu}", text=text)
+    return Line(label=f"GPU {agent.gpu}:", text=text)
 
 
 def _gpu_error(error: GpuError) -> Line:
@@ -93,19 +94,19 @@ def _gpu_error(error: GpuError) -> Line:
         error.address is not None and f"address {error.address}",
         *error.reasons,
     )
-    return Line(label="Driver event", style="bad", text=text.replace("_", " "))
+    return Line(label="Driver event:", style="bad", text=text.replace("_", " "))
 
 
 def waves_section(groups: tuple[WaveGroup, ...], roomy: bool) -> Section:
     return Section(
         title="GPU waves",
-        note=f"{sum(group.count for group in groups):,} saved (gpucore waves shows each)",
+        note=f"{sum(group.count for group in groups):,} saved; `gpucore waves` shows each",
         lines=capped(groups, None if roomy else _BRIEF_WAVE_GROUPS, _wave_group, "group", "--all"),
     )
 
 
 def _wave_group(group: WaveGroup) -> Line:
-    kernel = brief_name(group.kernel.name) if group.kernel else "an unknown kernel"
+    kernel = names.kernel(group.kernel.name) if group.kernel else "an unknown kernel"
     reasons = ", ".join(group.stop_reasons + group.raised).replace("_", " ")
     return Line(
         label=plural(group.count, "wave"),

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from gpucore.errors import GpucoreError
+from gpucore.formats import aql
+from gpucore.formats.queue import AMD_QUEUE
 from gpucore.model.base import Address
 from gpucore.model.queues import Intercept, Packet, Queue, SdmaRing
 from gpucore.model.report import Report
@@ -10,14 +12,12 @@ from gpucore.model.wording import plural, size
 from gpucore.render.outline import Line, Section, known, left_out, listed
 from gpucore.render.view import sdma
 from gpucore.render.view.detail import Detail
-from gpucore.render.view.packets import PACKET_BYTES, Packets, runs
+from gpucore.render.view.packets import Packets, runs
 from gpucore.render.view.signals import Signals
 
 _BRIEF_QUEUES = 4
 _BRIEF_RINGS = 2
 _BRIEF_RUNS = 3
-# Of read_dispatch_id and write_dispatch_id in amd_queue_t (amd_hsa_queue.h).
-_INDEX_OFFSETS = {"read": 128, "write": 56}
 
 
 class Queues:
@@ -32,7 +32,7 @@ class Queues:
     def chosen_section(self) -> Section:
         lines = [line for wanted in self._detail.queues for line in self._find(wanted)]
         total = len(self._report.queues) + len(self._report.sdma_rings)
-        return Section(title="Queues", note=f"{len(lines)} of {total} (--packets shows all)", lines=lines)
+        return Section(title="Queues", note=f"{len(lines)} of {total}; --packets shows all", lines=lines)
 
     def _find(self, wanted: int) -> list[Line]:
         queues, rings = self._report.queues, self._report.sdma_rings
@@ -53,7 +53,8 @@ class Queues:
         internal = sum(queue.kind == "internal" for queue in queues)
         pending = sum(queue.pending or 0 for queue in queues)
         note = listed(
-            f"{len(queues):,}" + (f" ({internal} internal)" if internal else ""),
+            f"{len(queues):,} in all",
+            internal and f"{internal} internal",
             pending and f"{plural(pending, 'packet')} pending",
         )
         lines = [*map(self._queue, shown), *_rest(len(busy), len(idle), len(shown))]
@@ -65,7 +66,7 @@ class Queues:
         idle = [ring for ring in rings if not sdma.is_busy(ring)]
         shown = busy + idle if self._complete else busy[:_BRIEF_RINGS]
         xgmi = sum(ring.engine == "xgmi" for ring in rings)
-        note = f"{len(rings):,}" + (f" ({xgmi} xGMI)" if xgmi else "")
+        note = listed(plural(len(rings), "SDMA ring"), xgmi and f"{xgmi} for xGMI")
         lines = [*map(self._ring, shown), *_rest(len(busy), len(idle), len(shown))]
         return Section(title="Copy engines", note=note, lines=lines)
 
@@ -136,19 +137,18 @@ def _load(queue: Queue) -> str:
     if queue.write_index == 0:
         return "never used"
     load = f"{queue.pending:,} pending" if queue.pending else "idle"
-    return f"{load} (inferred)" if None in (queue.read_index, queue.write_index) else load
+    return f"{load}, inferred" if None in (queue.read_index, queue.write_index) else load
 
 
 def _indices(queue: Queue) -> list[Line]:
-    shape = (
-        f"{queue.slots:,} slots, {size(queue.slots * PACKET_BYTES)}, amd_queue_t at {known(queue.address)}"
-    )
+    shape = f"{queue.slots:,} slots, {size(queue.slots * aql.SIZE)}, amd_queue_t at {known(queue.address)}"
     lines = [Line(text=shape)]
     for name, index in (("read", queue.read_index), ("write", queue.write_index)):
         text = listed(
             f"{name} index "
             + ("not in the core" if index is None else f"{index} (slot {index % queue.slots})"),
-            queue.address is not None and f"kept at {queue.address + _INDEX_OFFSETS[name]:#x}",
+            queue.address is not None
+            and f"kept at {queue.address + AMD_QUEUE.offsets[name + '_dispatch_id']:#x}",
         )
         lines.append(Line(text=text))
     return lines

@@ -1,5 +1,6 @@
 """SDMA rings, which feed the copy engines."""
 
+from gpucore.diagnosis import names
 from gpucore.model.base import Address
 from gpucore.model.queues import SdmaPacket, SdmaRing
 from gpucore.model.wording import plural, size
@@ -68,10 +69,12 @@ def _head(ring: SdmaRing, signals: Signals) -> list[Line]:
 def _brief(packet: SdmaPacket, signals: Signals) -> Line:
     if packet.target:
         about = listed(f"of signal {signals.brief(packet.target.signal)}", _outcome(packet))
+    elif isinstance(count := packet.operands.get("bytes"), int):
+        about = f"of {size(count)} to {packet.operands.get('destination')}"
     else:
         about = operands(packet.operands)
     return Line(
-        label=f"offset {packet.offset:#x}",
+        label=f"{names.position(packet)}:",
         style=STATE_STYLES[packet.state],
         text=listed(packet.type, about, separator=" "),
         note="" if packet.state == "pending" else f"({STATES[packet.state]})",
@@ -98,8 +101,8 @@ def _full(ring: Address, packet: SdmaPacket, signals: Signals, detail: Detail) -
     if detail.all_bytes or packet.type == "unknown":
         lines += hex_dump(packet.raw)
     return Line(
-        label=f"offset {packet.offset:#x}",
+        label=f"{names.position(packet)}:",
         style=STATE_STYLES[packet.state],
-        text=f"{STATES[packet.state]}: {listed(packet.type, _outcome(packet))}",
+        text=listed(STATES[packet.state], packet.type, _outcome(packet)),
         children=lines,
     )

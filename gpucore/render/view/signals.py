@@ -1,17 +1,19 @@
 """Signals, wherever a packet or a wait names one."""
 
+from gpucore.diagnosis import names
 from gpucore.model.base import Address, Condition
 from gpucore.model.report import Report
 from gpucore.model.threads import Signal
 from gpucore.model.wording import plural
 from gpucore.render.outline import Line, Section, known, listed
 
-_OPERATORS: dict[Condition, str] = {"EQ": "==", "NE": "!=", "LT": "<", "GTE": ">="}
 _U64 = 2**64 - 1
 
 
 def comparison(condition: Condition | None, compare_value: int | None) -> str:
-    return f"{_OPERATORS[condition] if condition else '?'} {known(compare_value)}"
+    if condition and compare_value is not None:
+        return names.comparison(condition, compare_value)
+    return f"{known(condition)} {known(compare_value)}"
 
 
 class Signals:
@@ -21,12 +23,10 @@ class Signals:
         rates = {agent.ticks_per_second for agent in report.agents}
         self._ticks_per_second = rates.pop() if len(rates) == 1 else None
 
-    def value(self, handle: Address) -> int | None:
+    def brief(self, handle: Address, wanted: str = "") -> str:
         signal = self._by_handle.get(handle)
-        return signal.value if signal else None
-
-    def brief(self, handle: Address) -> str:
-        return f"{handle} = {known(self.value(handle))}"
+        state = listed(f"is {known(signal.value if signal else None)}", wanted and f"wanted {wanted}")
+        return f"{handle} ({state})"
 
     def full(self, label: str, handle: Address) -> Line:
         signal = self._by_handle.get(handle)

@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
+from gpucore.diagnosis import names
 from gpucore.model.report import Report
 from gpucore.model.threads import AwaitedSignal, Event, Frame, PythonFrame, Thread, Wait
 from gpucore.model.wording import plural
 from gpucore.render.outline import Line, Section, capped, known, left_out, listed
-from gpucore.render.view.detail import brief_name
+from gpucore.render.view.process import KNOWN_BY
 from gpucore.render.view.signals import Signals, comparison
 
 _BRIEF_GROUPS = 4
@@ -44,7 +45,7 @@ class Threads:
 
     def _totals(self) -> str:
         waiting = sum(thread.wait is not None and not thread.idle for thread in self._threads)
-        return listed(f"{len(self._threads):,}", waiting and f"{waiting:,} waiting for signals")
+        return listed(f"{len(self._threads):,} in all", waiting and f"{waiting:,} waiting for signals")
 
     def _groups(self) -> list[list[Thread]]:
         groups: dict[object, list[Thread]] = defaultdict(list)
@@ -55,7 +56,7 @@ class Threads:
 
     def _rank(self, group: Sequence[Thread]) -> tuple[bool, ...]:
         first = group[0]
-        blocked = first.wait or first.lock or first.full_ring or first.hip_call
+        blocked = self._awaited(first) or first.hip_call
         blamed = any(thread.tid in self._blamed for thread in group)
         return first.idle, first.tid != self._dying, not blamed, not blocked
 
@@ -91,21 +92,28 @@ class Threads:
 
     def _awaited(self, thread: Thread) -> str:
         if (wait := thread.wait) is None:
-            return _host_wait(thread)
+            return self._other_wait(thread)
         joint = " and " if wait.wait_all else " or "
-        signals = [self._awaited_signal(signal) for signal in wait.signals[:_BRIEF_SIGNALS]]
+        signals = [self._signals.brief(each.handle, _goal(each)) for each in wait.signals[:_BRIEF_SIGNALS]]
         if rest := len(wait.signals) - len(signals):
             signals.append(f"{rest} more")
         text = f"signal {joint.join(signals)}" if signals else "a signal that could not be identified"
         return f"{text} (inferred)" if wait.known_by == "inferred" else text
 
-    def _awaited_signal(self, signal: AwaitedSignal) -> str:
-        return f"{signal.handle}{_goal(signal)} (now {known(self._signals.value(signal.handle))})"
+    def _other_wait(self, thread: Thread) -> str:
+        if (lock := thread.lock) and lock.kind == "join":
+            return f"thread {lock.owner} to end"
+        if lock:
+            return f"mutex {lock.address}, held by thread {lock.owner}"
+        if thread.full_ring:
+            return f"a free slot in ring {thread.full_ring}"
+        polled = " or ".join(map(self._signals.brief, thread.polled_signals))
+        return polled and f"signal {polled}, which it seems to poll (inferred)"
 
     def _full(self, group: Sequence[Thread]) -> Line:
         by_wait: dict[object, list[Thread]] = defaultdict(list)
         for thread in group:
-            by_wait[thread.wait, thread.lock, thread.full_ring].append(thread)
+            by_wait[thread.wait, self._other_wait(thread)].append(thread)
         lines = []
         for same in by_wait.values():
             waits = [*self._full_wait(same[0])]
@@ -121,24 +129,20 @@ class Threads:
         return self._heading(group, lines)
 
     def _full_wait(self, thread: Thread) -> Iterator[Line]:
-        if host_wait := _host_wait(thread):
-            yield Line(label="waits for", style="warn", text=host_wait)
+        if other := self._other_wait(thread):
+            yield Line(label="waits for", style="warn", text=other)
         if wait := thread.wait:
-            signals = [self._signals.full(f"signal{_goal(each)},", each.handle) for each in wait.signals]
+            signals = [
+                self._signals.full(f"for {_goal(each) or '?'} on signal", each.handle)
+                for each in wait.signals
+            ]
             yield Line(
-                label="waits",
+                label="waits:",
                 style="warn",
                 text=_manner(wait),
-                note=_WAIT_KNOWN_BY[wait.known_by],
+                note=f"({KNOWN_BY[wait.known_by]})",
                 children=[*signals, *map(_event, wait.events)],
             )
-
-
-_WAIT_KNOWN_BY = {
-    "debug_info": "(read with debug information)",
-    "structure": "(recognised by structure)",
-    "inferred": "(inferred)",
-}
 
 
 def _activity(thread: Thread) -> str:
@@ -156,16 +160,8 @@ def _activity(thread: Thread) -> str:
     )
 
 
-def _host_wait(thread: Thread) -> str:
-    if lock := thread.lock:
-        if lock.kind == "join":
-            return f"thread {lock.owner} to end"
-        return f"mutex {lock.address}, held by thread {lock.owner}"
-    return f"a free slot in ring {thread.full_ring}" if thread.full_ring else ""
-
-
 def _goal(signal: AwaitedSignal) -> str:
-    return f" to be {comparison(signal.condition, signal.compare_value)}" if signal.condition else ""
+    return comparison(signal.condition, signal.compare_value) if signal.condition else ""
 
 
 def _manner(wait: Wait) -> str:
@@ -194,7 +190,7 @@ def _call_chain(frames: Sequence[Frame]) -> str:
     start = max(next(own, 0) - 1, 0)
     calls = []
     for frame in frames[start : start + _BRIEF_FRAMES]:
-        name = brief_name(frame.function) if frame.function else _location(frame)
+        name = names.kernel(frame.function.removesuffix(" const")) if frame.function else _location(frame)
         calls.append(listed(name, frame.guessed and "(guessed)", separator=" "))
     return " < ".join(calls)
 

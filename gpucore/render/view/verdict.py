@@ -1,19 +1,19 @@
 """The answer: findings with their evidence, then hints and gaps."""
 
 from collections.abc import Sequence
+from itertools import count
 
 from msgspec import Struct
 
+from gpucore.diagnosis import names
 from gpucore.model.base import Gap
 from gpucore.model.findings import Cause, Evidence, Finding
 from gpucore.model.report import Report
 from gpucore.model.wording import plural
-from gpucore.render.outline import Line, Section, Style, capped, listed
+from gpucore.render.outline import Line, Section, Style, capped
 
 _FULL_FINDINGS = 3  # further ones get their summary only
 _BRIEF_FINDINGS = 5
-_BRIEF_BRANCHES = 4
-_CHAIN_ENDS = 4  # links kept at each end of a long chain
 _BRIEF_GAPS = 4
 
 CAUSES: dict[Cause, str] = {
@@ -65,19 +65,19 @@ def answers(report: Report, roomy: bool) -> list[Answer]:
         return [Answer(title=title, style=style, summary=report.verdict.summary)]
     shown = findings if roomy else findings[:_FULL_FINDINGS]
     return [
-        _answer(finding, f"{number} of {len(findings)}: " if len(findings) > 1 else "", roomy)
+        _answer(finding, f"{number} of {len(findings)}: " if len(findings) > 1 else "")
         for number, finding in enumerate(shown, 1)
     ]
 
 
-def _answer(finding: Finding, numbering: str, roomy: bool) -> Answer:
+def _answer(finding: Finding, numbering: str) -> Answer:
     return Answer(
         title=numbering + CAUSES[finding.cause],
         style="warn" if finding.confidence == "possible" else "bad",
-        note=f"({finding.confidence}; {_POINTS_AT[finding.points_at]})",
+        note=f"{finding.confidence}; {_POINTS_AT[finding.points_at]}",
         summary=finding.summary,
         alternatives="; ".join(_in_sentence(CAUSES[cause]) for cause in finding.alternatives),
-        evidence=_links(finding.evidence, 0, roomy),
+        evidence=_tree(finding.evidence),
         next_step=finding.next_step,
     )
 
@@ -86,40 +86,27 @@ def _in_sentence(title: str) -> str:
     return title if title.startswith("GPU") else title[0].lower() + title[1:]
 
 
-def _links(links: Sequence[Evidence], depth: int, roomy: bool) -> list[Line]:
-    if roomy or len(links) <= _BRIEF_BRANCHES + 1:
-        return [_link(link, depth, roomy) for link in links]
-    rest = Line(note=f"... {len(links) - _BRIEF_BRANCHES} more (--all)", linked=depth > 0)
-    return [*_links(links[:_BRIEF_BRANCHES], depth, roomy), rest]
+def _tree(evidence: Sequence[Evidence]) -> list[Line]:
+    """A link that a cycle returns to gets a number, by which the closing link names it."""
+    marks = count(1)
+
+    def line(link: Evidence, above: tuple[str, ...]) -> Line:
+        mark = f"[{next(marks)}]" if _is_returned_to(link, len(above)) else ""
+        path = (*above, mark)
+        return Line(
+            label=mark,
+            style="bad",
+            text=link.text,
+            note="" if link.loops_to is None else f"(back to {path[link.loops_to]})",
+            children=[line(child, path) for child in link.children],
+            linked=bool(above),
+        )
+
+    return [line(link, ()) for link in evidence]
 
 
-def _link(link: Evidence, depth: int, roomy: bool) -> Line:
-    run = _plain_run(link) if depth == _CHAIN_ENDS and not roomy else []
-    if len(run) > _CHAIN_ENDS:
-        skipped = len(run) - _CHAIN_ENDS + 1
-        tail = _link(run[skipped - 1].children[0], depth + skipped, roomy)
-        return Line(note=f"... {skipped} more links (--all)", children=[tail], linked=True)
-    return Line(
-        label=f"[{depth + 1}]" if _is_loop_target(link, depth) else "",
-        style="bad",
-        text=link.text,
-        note="" if link.loops_to is None else f"(back to [{link.loops_to + 1}])",
-        children=_links(link.children, depth + 1, roomy),
-        linked=depth > 0,
-    )
-
-
-def _plain_run(link: Evidence) -> list[Evidence]:
-    """The links from this one on that only lead to the next."""
-    run: list[Evidence] = []
-    while len(link.children) == 1 and not _is_loop_target(link, _CHAIN_ENDS + len(run)):
-        run.append(link)
-        link = link.children[0]
-    return run
-
-
-def _is_loop_target(link: Evidence, depth: int) -> bool:
-    return link.loops_to == depth or any(_is_loop_target(child, depth) for child in link.children)
+def _is_returned_to(link: Evidence, depth: int) -> bool:
+    return link.loops_to == depth or any(_is_returned_to(child, depth) for child in link.children)
 
 
 def remarks(report: Report, roomy: bool) -> list[Section]:
@@ -130,7 +117,7 @@ def remarks(report: Report, roomy: bool) -> list[Section]:
         Section(
             title=plural(len(others), "more finding"),
             style="bad",
-            note="(--all shows the evidence)",
+            note="--all shows the evidence",
             lines=capped(others, _BRIEF_FINDINGS, _brief_finding, "finding", "--all"),
         ),
         Section(title="Worth knowing", lines=[Line(label="-", text=hint.summary) for hint in report.hints]),
@@ -144,6 +131,8 @@ def _brief_finding(finding: Finding) -> Line:
 
 
 def _gap(gap: Gap) -> Line:
-    what = gap.what[:1].upper() + gap.what[1:].rstrip(".")
-    remedy = gap.remedy and f"To get it: {gap.remedy.rstrip('.')}."
-    return Line(label="-", text=listed(what, gap.why.rstrip("."), separator=": ") + ".", note=remedy)
+    return Line(label="-", text=_sentence(f"{gap.what}: {gap.why}"), note=_sentence(gap.remedy))
+
+
+def _sentence(text: str) -> str:
+    return text and names.sentence(text.removesuffix("."))
