@@ -1,0 +1,110 @@
+"""Questions to one library's DWARF. Its readers are imported and run only for an answer not yet cached."""
+
+from bisect import bisect_right
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from gpucore.debuginfo.binary import Binary
+from gpucore.debuginfo.records import CallSite, Function, Located, Remember, Scope, Span, Type, Variable
+
+if TYPE_CHECKING:
+    from gpucore.debuginfo.dwarf.functions import Functions
+    from gpucore.debuginfo.dwarf.locations import Locations
+    from gpucore.debuginfo.dwarf.types import Types
+    from gpucore.debuginfo.dwarf.units import Dwarf
+
+
+class Place(NamedTuple):
+    """What is at one address of code."""
+
+    function: Function
+    scopes: tuple[Scope, ...]  # innermost first, so the function's own is last
+    file: str | None
+    line: int | None
+
+
+class DebugInfo:
+    """Addresses lack the load bias. Answers cover whole functions, so that they serve other cores too."""
+
+    def __init__(self, file: Binary, alt: Binary | None, remember: Remember) -> None:
+        self.file = file
+        self.alt = alt
+        self._remember = remember
+        self._places: dict[int, Place | None] = {}
+
+    def types_named(self, name: str) -> dict[str, int]:
+        return self._remember(f"named {name}", dict[str, int], lambda: self._types.named(name)) or {}
+
+    def type(self, type_id: int) -> Type | None:
+        return self._remember(f"type {type_id}", Type | None, lambda: self._types.read(type_id))
+
+    def function_at(self, address: int) -> Function | None:
+        unit = _covering(self._remember("units", list[Span], lambda: self._functions.unit_spans()), address)
+        if unit is None:
+            return None
+        found = _covering(
+            self._remember(f"unit {unit}", list[Span], lambda: self._functions.spans(unit)), address
+        )
+        if found is None:
+            return None
+        return self._remember(f"function {found}", Function, lambda: self._functions.read(found))
+
+    def place(self, address: int) -> Place | None:
+        if address not in self._places:
+            function = self.function_at(address)
+            self._places[address] = _place(function, address) if function else None
+        return self._places[address]
+
+    def variables(self, scope_id: int, names: frozenset[str]) -> list[Variable]:
+        """Those of a scope's variables that have one of these names, inner blocks' after outer ones'."""
+        key = f"variables {scope_id} {' '.join(sorted(names))}"
+        return self._remember(key, list[Variable], lambda: self._locations.variables(scope_id, names)) or []
+
+    def frame_base(self, function: Function) -> tuple[Located, ...]:
+        own = function.scopes[0].id
+        return (
+            self._remember(f"base {own}", tuple[Located, ...], lambda: self._locations.frame_base(own)) or ()
+        )
+
+    def call_sites(self, function: Function) -> list[CallSite]:
+        own = function.scopes[0].id
+        return self._remember(f"calls {own}", list[CallSite], lambda: self._locations.call_sites(own)) or []
+
+    @cached_property
+    def _dwarf(self) -> "Dwarf":
+        from gpucore.debuginfo.dwarf.units import Dwarf
+
+        return Dwarf(self.file, self.alt)
+
+    @cached_property
+    def _types(self) -> "Types":
+        from gpucore.debuginfo.dwarf.types import Types
+
+        return Types(self._dwarf)
+
+    @cached_property
+    def _functions(self) -> "Functions":
+        from gpucore.debuginfo.dwarf.functions import Functions
+
+        return Functions(self._dwarf)
+
+    @cached_property
+    def _locations(self) -> "Locations":
+        from gpucore.debuginfo.dwarf.locations import Locations
+
+        return Locations(self._dwarf)
+
+
+def _place(function: Function, address: int) -> Place:
+    own, *inlined = function.scopes
+    scopes = (*(s for s in reversed(inlined) if any(start <= address < end for start, end in s.ranges)), own)
+    index = bisect_right(function.lines, address, key=lambda row: row[0]) - 1
+    _, file, line = function.lines[index] if index >= 0 else (0, 0, 0)
+    if line <= 0:
+        return Place(function, scopes, None, None)
+    return Place(function, scopes, function.files.get(file), line)
+
+
+def _covering(spans: list[Span] | None, address: int) -> int | None:
+    index = bisect_right(spans or (), address, key=lambda span: span[0]) - 1
+    return spans[index][2] if spans and index >= 0 and address < spans[index][1] else None

@@ -1,0 +1,78 @@
+"""The shapes of entries, prepared so that an entry can be stepped over without being decoded."""
+
+import re
+
+from gpucore.debuginfo.dwarf.constants import At, Form
+from gpucore.debuginfo.dwarf.encoding import FIXED_SIZES, sleb, uleb, variable_form
+
+_LEB = rb"[\x80-\xff]{0,18}[\0-\x7f]"
+_DECLARATION = re.compile(
+    rb"(?!\0)(%s)(%s[\0\1](?:(?!\0)%s(?:\x21%s|(?!\x21)%s)){0,255}\0\0)" % ((_LEB,) * 5)
+)
+
+
+class Abbreviation:
+    __slots__ = ("attributes", "has_children", "names", "sibling_size", "size", "steps", "tag", "tail")
+
+    def __init__(self, declaration: bytes, offset_size: int) -> None:
+        data, sizes = memoryview(declaration), FIXED_SIZES[offset_size]
+        self.tag, position = uleb(data, 0)
+        self.has_children = bool(data[position])
+        position += 1
+        # (name, form, size or None, the value of a form that takes no room)
+        self.attributes: list[tuple[int, int, int | None, int]] = []
+        # Each form of varying size, with the number of bytes before it; `tail` bytes follow the last.
+        self.steps: list[tuple[int, int]] = []
+        self.tail = 0
+        while data[position]:
+            name, position = uleb(data, position)
+            form, position = uleb(data, position)
+            implied, position = sleb(data, position) if form == Form.IMPLICIT_CONST else (1, position)
+            size = sizes.get(form)
+            self.attributes.append((name, form, size, implied))
+            if size is None:
+                self.steps.append((self.tail, form))
+            self.tail = 0 if size is None else self.tail + size
+        self.names = {attribute[0] for attribute in self.attributes}
+        self.size = None if self.steps else self.tail
+        self.sibling_size = self._sibling_size()
+
+    def skip(self, data: memoryview, position: int) -> int:
+        """The end of the attributes that start at `position`."""
+        for before, form in self.steps:
+            position += before
+            if form == Form.EXPRLOC and data[position] < 0x80:
+                position += data[position] + 1
+            else:
+                position = variable_form(data, position, form)[1]
+        return position + self.tail
+
+    def _sibling_size(self) -> int:
+        """gcc ends most parents with a pointer past their children: its size, or 0 if there is none."""
+        for name, form, size, _ in self.attributes[-1:]:
+            if name == At.SIBLING and form in (Form.REF2, Form.REF4):
+                return size or 0
+        return 0
+
+
+class Abbreviations:
+    """Units repeat each other's declarations under other codes, so each is decoded once, when first met."""
+
+    def __init__(self, section: memoryview) -> None:
+        self._section = section
+        self._shapes: dict[tuple[bytes, int], Abbreviation] = {}
+        self._tables: dict[tuple[int, int], dict[int, Abbreviation]] = {}
+
+    def table(self, offset: int, offset_size: int) -> dict[int, Abbreviation]:
+        if (offset, offset_size) not in self._tables:
+            self._tables[offset, offset_size] = self._read(offset, offset_size)
+        return self._tables[offset, offset_size]
+
+    def _read(self, position: int, offset_size: int) -> dict[int, Abbreviation]:
+        table = {}
+        while match := _DECLARATION.match(self._section, position):
+            code, key = uleb(self._section, position)[0], (match[2], offset_size)
+            if key not in self._shapes:
+                self._shapes[key] = Abbreviation(*key)
+            table[code], position = self._shapes[key], match.end()
+        return table

@@ -1,0 +1,112 @@
+"""The numbers of the DWARF 5 standard, section 7, and of GNU's extensions, that these readers use."""
+
+
+class Tag:
+    ARRAY = 0x01
+    CLASS = 0x02
+    ENUMERATION = 0x04
+    PARAMETER = 0x05
+    BLOCK = 0x0B
+    MEMBER = 0x0D
+    POINTER = 0x0F
+    REFERENCE = 0x10
+    STRUCTURE = 0x13
+    TYPEDEF = 0x16
+    UNION = 0x17
+    INHERITANCE = 0x1C
+    INLINED = 0x1D
+    SUBRANGE = 0x21
+    CONST = 0x26
+    SUBPROGRAM = 0x2E
+    TYPE_ARGUMENT = 0x2F
+    VARIABLE = 0x34
+    VOLATILE = 0x35
+    RESTRICT = 0x37
+    NAMESPACE = 0x39
+    IMPORTED_UNIT = 0x3D
+    RVALUE_REFERENCE = 0x42
+    ATOMIC = 0x47
+    CALL_SITE = 0x48
+    CALL_SITE_PARAMETER = 0x49
+    GNU_CALL_SITE = 0x4109
+    GNU_CALL_SITE_PARAMETER = 0x410A
+
+
+class At:
+    SIBLING = 0x01
+    LOCATION = 0x02
+    NAME = 0x03
+    BYTE_SIZE = 0x0B
+    BIT_SIZE = 0x0D
+    STMT_LIST = 0x10
+    LOW_PC = 0x11
+    HIGH_PC = 0x12
+    IMPORT = 0x18
+    CONST_VALUE = 0x1C
+    UPPER_BOUND = 0x2F
+    ABSTRACT_ORIGIN = 0x31
+    COUNT = 0x37
+    MEMBER_LOCATION = 0x38
+    DECLARATION = 0x3C
+    ENCODING = 0x3E
+    FRAME_BASE = 0x40
+    SPECIFICATION = 0x47
+    TYPE = 0x49
+    RANGES = 0x55
+    CALL_FILE = 0x58
+    CALL_LINE = 0x59
+    LINKAGE_NAME = 0x6E
+    STR_OFFSETS_BASE = 0x72
+    ADDR_BASE = 0x73
+    RNGLISTS_BASE = 0x74
+    CALL_RETURN_PC = 0x7D
+    CALL_VALUE = 0x7E
+    CALL_ORIGIN = 0x7F
+    CALL_TAIL_CALL = 0x82
+    CALL_TARGET = 0x83
+    LOCLISTS_BASE = 0x8C
+    GNU_CALL_SITE_VALUE = 0x2111
+    GNU_CALL_SITE_TARGET = 0x2113
+    GNU_TAIL_CALL = 0x2115
+
+
+class Form:
+    ADDR = 0x01
+    BLOCK2 = 0x03
+    BLOCK4 = 0x04
+    DATA2 = 0x05
+    DATA4 = 0x06
+    DATA8 = 0x07
+    STRING = 0x08
+    BLOCK = 0x09
+    BLOCK1 = 0x0A
+    DATA1 = 0x0B
+    FLAG = 0x0C
+    SDATA = 0x0D
+    STRP = 0x0E
+    UDATA = 0x0F
+    REF_ADDR = 0x10
+    REF1 = 0x11
+    REF2 = 0x12
+    REF4 = 0x13
+    REF8 = 0x14
+    REF_UDATA = 0x15
+    SEC_OFFSET = 0x17
+    EXPRLOC = 0x18
+    FLAG_PRESENT = 0x19
+    STRX = 0x1A
+    ADDRX = 0x1B
+    DATA16 = 0x1E
+    LINE_STRP = 0x1F
+    REF_SIG8 = 0x20
+    IMPLICIT_CONST = 0x21
+    LOCLISTX = 0x22
+    RNGLISTX = 0x23
+    STRX1, STRX2, STRX3, STRX4 = range(0x25, 0x29)
+    ADDRX1, ADDRX2, ADDRX3, ADDRX4 = range(0x29, 0x2D)
+    GNU_ADDR_INDEX = 0x1F01
+    GNU_REF_ALT = 0x1F20
+    GNU_STRP_ALT = 0x1F21
+
+
+CLASS_TAGS = (Tag.CLASS, Tag.STRUCTURE, Tag.UNION)

@@ -1,0 +1,75 @@
+"""Whether a file on disk is the very build that a process had loaded."""
+
+from contextlib import suppress
+
+from gpucore.debuginfo.binary import Binary
+from gpucore.debuginfo.elf import DT_DEBUG, PF_W, PF_X, PT_DYNAMIC, ElfError, dynamic_entries
+from gpucore.debuginfo.placement import EM_X86_64, Placement, is_laid_out
+from gpucore.dump.image import ProcessImage
+from gpucore.dump.memory import PAGE
+
+MAX_COMPARED_CODE = 4 << 20
+_ELF_HEADER_SIZE = 64  # strip rewrites it, so it is left out of comparisons
+
+
+def build_id_in_core(placement: Placement) -> str | None:
+    with suppress(ElfError):
+        return placement.header.build_id if placement.header else None
+    return None
+
+
+def is_same_build(file: Binary, placement: Placement, image: ProcessImage) -> bool:
+    """By build id; where the core shows none, by everything that it does hold of the library."""
+    if wanted := build_id_in_core(placement):
+        return file.build_id == wanted
+    try:
+        if file.machine != EM_X86_64 or not _has_same_segments(file, placement, image):
+            return False
+        return not file.has_code or (
+            _has_same_bytes(file, placement.start, image)
+            and _has_same_dynamic_section(file, placement, image)
+        )
+    except ElfError:
+        return False
+
+
+def is_debug_file_of(file: Binary, library: Binary) -> bool:
+    if library.build_id:
+        return file.build_id == library.build_id
+    link = library.link(".gnu_debuglink")
+    return link is None or file.has_code or link[1][-4:] == file.checksum
+
+
+def _has_same_segments(file: Binary, placement: Placement, image: ProcessImage) -> bool:
+    if placement.header is None:
+        return file.has_code and is_laid_out(file, placement.start, image.regions)
+    ours, theirs = (
+        [(s.flags, s.address, s.memory_size) for s in elf.loads] for elf in (file, placement.header)
+    )
+    return ours == theirs
+
+
+def _has_same_bytes(file: Binary, start: int, image: ProcessImage) -> bool:
+    """The first page, and code if it was dumped. Other read-only data may differ: conda patches it."""
+    for load in file.loads:
+        if load.flags & PF_W or (load.offset and not load.flags & PF_X):
+            continue
+        skipped = 0 if load.offset else _ELF_HEADER_SIZE
+        size = min(load.file_size, MAX_COMPARED_CODE if load.flags & PF_X else PAGE) - skipped
+        held = image.memory.read_some(start - file.base + load.address + skipped, max(size, 0))
+        if held != file.read(load.offset + skipped, len(held)):
+            return False
+    return True
+
+
+def _has_same_dynamic_section(file: Binary, placement: Placement, image: ProcessImage) -> bool:
+    """It gives the place and size of most tables, and is dumped because the linker adds the bias to some."""
+    bias = placement.start - file.base
+    segment = file.segment(PT_DYNAMIC)
+    held = image.memory.read_some(bias + segment.address, min(segment.file_size, PAGE)) if segment else b""
+    entries = dynamic_entries(held)
+    if not entries:
+        return placement.header is not None
+    return all(
+        tag == DT_DEBUG or file.dynamic.get(tag) in (value, value - bias) for tag, value in entries.items()
+    )

@@ -1,0 +1,79 @@
+"""The programs and libraries of a process: the way into this package."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from gpucore.debuginfo.binary import Binary
+from gpucore.debuginfo.elf import ElfError
+from gpucore.debuginfo.module import Module
+from gpucore.debuginfo.placement import placements, region_at
+from gpucore.debuginfo.search import Search
+from gpucore.dump.image import ProcessImage, Region
+from gpucore.errors import GpucoreError
+
+__all__ = ["Module", "Modules", "Search"]
+
+_GRANULE_BITS = 20
+
+
+class Modules:
+    """Leaving the `with` block writes the cache. `warnings` grows as files are sought, so read it last."""
+
+    def __init__(self, image: ProcessImage, search: Search) -> None:
+        self.warnings: list[str] = []
+        self._regions = image.regions
+        self._modules = [Module(placement, image, search, self.warnings) for placement in placements(image)]
+        self._starts = [module.start for module in self._modules]
+
+    def __enter__(self) -> "Modules":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for module in self._modules:
+            module.flush()
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._modules)
+
+    def at(self, address: int) -> Module | None:
+        index = bisect_right(self._starts, address) - 1
+        return self._modules[index] if index >= 0 and address < self._modules[index].end else None
+
+    def region_at(self, address: int) -> Region | None:
+        return region_at(self._regions, address)
+
+    def code_pointers(self, words: tuple[int, ...]) -> list[tuple[int, Module]]:
+        """The index of each word that points into a module's code, with that module."""
+        granules, shift = self._code_granules, _GRANULE_BITS
+        near = [index for index, word in enumerate(words) if word >> shift in granules]
+        return [(i, module) for i in near if (module := self.at(words[i])) and module.is_code(words[i])]
+
+    def matching(self, path: Path) -> Module | None:
+        """The module of which this file is the library or the separate debug file."""
+        file = _open(path)
+        return next((module for module in self._modules if module.matches(file)), None)
+
+    def use_file(self, module: Module, path: Path) -> None:
+        """Use a file that the user named: the library, stripped or not, or its separate debug file."""
+        file = _open(path)
+        if not module.matches(file):
+            raise GpucoreError(
+                f"{path} is another build: {module.difference(file)}; "
+                "give the file that the process had loaded, or none"
+            )
+        module.use(file)
+
+    @cached_property
+    def _code_granules(self) -> set[int]:
+        """A coarse map of all code, which rules out most words of a stack in one look-up each."""
+        ranges = {(start >> _GRANULE_BITS, end >> _GRANULE_BITS) for m in self for start, end in m.executable}
+        return {granule for first, last in ranges for granule in range(first, last + 1)}
+
+
+def _open(path: Path) -> Binary:
+    try:
+        return Binary(path)
+    except ElfError as error:
+        raise GpucoreError(f"cannot use {path}: {error}; give a shared library or its debug file") from error

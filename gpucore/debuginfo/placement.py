@@ -1,0 +1,147 @@
+"""Which programs and libraries a process had loaded, and where, from its image alone."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import takewhile
+from typing import NamedTuple
+
+from gpucore.debuginfo.elf import DT_DEBUG, MAGIC, PF_W, PF_X, ElfError, ElfFile
+from gpucore.debuginfo.records import Range
+from gpucore.dump.image import ProcessImage, Region
+from gpucore.dump.memory import PAGE, Unreadable
+
+MAX_MODULES = 8192
+MAX_MODULE_BYTES = 16 << 30
+MAX_SEGMENTS = 64
+
+VDSO = "[vdso]"
+EM_X86_64 = 62
+AT_PHDR, AT_EXECFN, AT_SYSINFO_EHDR = 3, 31, 33
+
+
+class Placement(NamedTuple):
+    path: str
+    start: int
+    end: int
+    executable: tuple[Range, ...]
+    writable: tuple[Range, ...]
+    header: ElfFile | None  # the image in the core, if its first page was dumped
+
+
+def placements(image: ProcessImage) -> list[Placement]:
+    """Sorted by address, and not overlapping."""
+    named = any(region.path and region.path.startswith("/") for region in image.regions)
+    found: list[Placement] = []
+    for index, region in enumerate(image.regions):
+        if len(found) == MAX_MODULES:
+            break
+        if found and region.start < found[-1].end:
+            continue
+        if region.start == image.auxv.get(AT_SYSINFO_EHDR):
+            placement = _from_header(image, region, VDSO)
+        elif not named:
+            placement = None if region.writable else _from_header(image, region, "")
+        elif not region.path or region.offset or region.path.startswith(("/dev/dri/", "/dev/kfd", "[")):
+            continue
+        elif image.memory.has(region.start):
+            placement = _from_header(image, region, region.path)
+        else:
+            placement = _from_regions(image.regions[index : index + MAX_SEGMENTS])
+        if placement:
+            found.append(placement)
+    return found if named else _named_by_linker(image, found)
+
+
+def region_at(regions: Sequence[Region], address: int) -> Region | None:
+    index = bisect_right(regions, address, key=lambda region: region.start) - 1
+    return regions[index] if index >= 0 and address < regions[index].end else None
+
+
+def is_laid_out(elf: ElfFile, start: int, regions: Sequence[Region]) -> bool:
+    """Whether this file's segments are where a loader would put them, and it is not merely mapped."""
+    for load in elf.loads:
+        address = start - elf.base + load.address
+        region = region_at(regions, address)
+        if not load.file_size or region is None:
+            continue
+        if (
+            region.path
+            and region.path.startswith("/")
+            and region.offset + address - region.start != load.offset
+        ):
+            return False
+        if load.flags & PF_X and region.executable is False:
+            return False
+    return True
+
+
+def _from_header(image: ProcessImage, region: Region, path: str) -> Placement | None:
+    if image.memory.read_some(region.start, len(MAGIC)) != MAGIC:
+        return None
+    try:
+        header = ElfFile.in_memory(image.memory, region.start)
+        bias = region.start - header.base
+    except ElfError:
+        return None
+    spans = [
+        (load.flags, (bias + load.address, bias + load.address + load.memory_size)) for load in header.loads
+    ]
+    end = -(-max(end for _, (_, end) in spans) // PAGE) * PAGE
+    plausible = (
+        header.machine == EM_X86_64
+        and len(spans) <= MAX_SEGMENTS
+        and all(start >= region.start for _, (start, _) in spans)
+        and 0 < end - region.start <= MAX_MODULE_BYTES
+    )
+    if not plausible or not is_laid_out(header, region.start, image.regions):
+        return None
+    executable = tuple(span for flags, span in spans if flags & PF_X)
+    return Placement(
+        path, region.start, end, executable, tuple(s for flags, s in spans if flags & PF_W), header
+    )
+
+
+def _from_regions(following: Sequence[Region]) -> Placement | None:
+    """For a core that was written without ELF headers (bit 4 of coredump_filter)."""
+    first = following[0]
+    own = [first, *takewhile(lambda region: region.path == first.path and region.offset, following[1:])]
+    executable = tuple((r.start, r.end) for r in own if r.executable is not False and not r.writable)
+    writable = [(r.start, r.end) for r in own if r.writable]
+    if not executable or not writable or own[-1].end - first.start > MAX_MODULE_BYTES:
+        return None
+    for bss in following[len(own) : len(own) + 1]:
+        if bss.start == own[-1].end and bss.writable and not bss.path:
+            writable.append((bss.start, bss.end))
+    return Placement(
+        first.path or "", first.start, max(own[-1].end, writable[-1][1]), executable, tuple(writable), None
+    )
+
+
+def _named_by_linker(image: ProcessImage, found: list[Placement]) -> list[Placement]:
+    """The kernel leaves out a file note that would be too large; the dynamic linker has the names too."""
+    paths: dict[int, str] = {}
+    program = next((p for p in found if p.start <= image.auxv.get(AT_PHDR, 0) < p.end), None)
+    if program and program.header:
+        with suppress(Unreadable):
+            paths[program.start - program.header.base] = image.memory.c_string(image.auxv.get(AT_EXECFN, 0))
+        with suppress(Unreadable, ElfError):
+            for bias, path in _link_map(image, program.header.dynamic.get(DT_DEBUG, 0)):
+                paths[bias] = path
+    return [
+        p._replace(path=p.path or paths.get(p.start - p.header.base) or f"[module at {p.start:#x}]")
+        for p in found
+        if p.header
+    ]
+
+
+def _link_map(image: ProcessImage, r_debug: int) -> Iterator[tuple[int, str]]:
+    """(load bias, path) from glibc's struct r_debug and its list of struct link_map (link.h)."""
+    node = image.memory.u64(r_debug + 8)
+    for _ in range(MAX_MODULES):
+        if not node:
+            return
+        bias, name, _, node = image.memory.unpack("<4Q", node)
+        with suppress(Unreadable):
+            if path := image.memory.c_string(name):
+                yield bias, path
