@@ -306,6 +306,7 @@ def _wave_group():
         slot=1,
         kernel=GEMM,
         pc=Address(0x7F0000401040),
+        code_address=Address(0x7F0000401040),
         frames=frames,
         state="running",
         count=32,

@@ -100,7 +100,7 @@ def _gpu_error(error: GpuError) -> Line:
 def waves_section(groups: tuple[WaveGroup, ...], roomy: bool) -> Section:
     return Section(
         title="GPU waves",
-        note=f"{sum(group.count for group in groups):,} saved; `gpucore waves` shows each",
+        note=f"{sum(group.count for group in groups):,} saved; gpucore waves shows each",
         lines=capped(groups, None if roomy else _BRIEF_WAVE_GROUPS, _wave_group, "group", "--all"),
     )
 
