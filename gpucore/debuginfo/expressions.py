@@ -5,14 +5,11 @@ from collections.abc import Callable, Mapping
 from typing import Literal
 
 from gpucore.debuginfo.module import Module
-from gpucore.debuginfo.records import Expression
+from gpucore.debuginfo.records import REGISTERS, Expression
 from gpucore.dump.memory import Unreadable
 
 MAX_STEPS = 1000
 WORD = (1 << 64) - 1
-
-# By DWARF number, as in the x86-64 psABI.
-REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip")
 
 
 class Unknown(Exception):

@@ -84,6 +84,11 @@ class Module:
         self._warn(f"the debug information in {file.path} needs {link[0]}; give its folder with --debug-dir")
         return None
 
+    @property
+    def looked_for(self) -> bool:
+        """Whether anything has needed its files yet."""
+        return "_library" in vars(self)
+
     @cached_property
     def symbols(self) -> Literal["debug_info", "symtab", "exports", "none"]:
         """The best that is known of its functions and data."""

@@ -25,6 +25,7 @@ class Modules:
         self.warnings: list[str] = []
         self._regions = image.regions
         self._modules = [Module(placement, image, search, self.warnings) for placement in placements(image)]
+        self._code: dict[int, Module | None] = {}
         self._starts = [module.start for module in self._modules]
 
     def __enter__(self) -> "Modules":
@@ -41,6 +42,13 @@ class Modules:
         index = bisect_right(self._starts, address) - 1
         return self._modules[index] if index >= 0 and address < self._modules[index].end else None
 
+    def code_at(self, address: int) -> Module | None:
+        """The module whose code this is. Threads share most return addresses, so answers are kept."""
+        if address not in self._code:
+            module = self.at(address)
+            self._code[address] = module if module and module.is_code(address) else None
+        return self._code[address]
+
     def region_at(self, address: int) -> Region | None:
         return region_at(self._regions, address)
 
@@ -48,7 +56,7 @@ class Modules:
         """The index of each word that points into a module's code, with that module."""
         granules, shift = self._code_granules, _GRANULE_BITS
         near = [index for index, word in enumerate(words) if word >> shift in granules]
-        return [(i, module) for i in near if (module := self.at(words[i])) and module.is_code(words[i])]
+        return [(i, module) for i in near if (module := self.code_at(words[i]))]
 
     def matching(self, path: Path) -> Module | None:
         """The module of which this file is the library or the separate debug file."""

@@ -9,6 +9,9 @@ T = TypeVar("T")
 Range = tuple[int, int]
 Span = tuple[int, int, int]  # a range, and the id of the unit or function that covers it
 
+# By DWARF number, as in the x86-64 psABI.
+REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip")
+
 
 class Remember(Protocol):
     def __call__(self, key: str, kind: Any, compute: Callable[[], T]) -> T | None: ...
@@ -41,7 +44,8 @@ class UnwindRow(Record, frozen=True):
     cfa_register: int
     cfa_offset: int
     cfa_expression: Expression | None
-    rules: dict[int, Rule]  # by DWARF register number
+    pushed: tuple[str, ...]  # the registers saved in the words just below the CFA, from the lowest address
+    rules: dict[str, Rule]  # for the others
 
 
 class UnwindEntry(Record, frozen=True):
@@ -105,4 +109,4 @@ class CallSite(Record, frozen=True):
     return_pc: int | None
     tail: bool
     callee: int | str | Expression | None  # its entry, its symbol, or how to work out its entry
-    arguments: dict[int, Expression]  # by DWARF register number
+    arguments: dict[int, Expression]  # by register number

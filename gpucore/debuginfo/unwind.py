@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from gpucore.debuginfo.calls import call_target, follows_call
-from gpucore.debuginfo.expressions import REGISTERS, WORD, Machine, Unknown
+from gpucore.debuginfo.expressions import WORD, Machine, Unknown
 from gpucore.debuginfo.module import Module
 from gpucore.debuginfo.modules import Modules
 from gpucore.debuginfo.records import Rule, UnwindRow
@@ -18,7 +18,6 @@ MAX_GUESSES = 64  # return addresses tried in one thread
 MAX_SCAN_BYTES = 32 << 10  # of one thread's stack, from the first frame that has no unwind table
 
 CALLEE_SAVED = ("rbx", "rbp", "r12", "r13", "r14", "r15")
-_RSP, _RIP = REGISTERS.index("rsp"), REGISTERS.index("rip")
 
 
 class StackFrame(Struct):
@@ -49,19 +48,27 @@ def unwind(thread: ThreadState, modules: Modules, memory: Memory) -> list[StackF
         return []
     pc = registers["rip"]
     frames = [StackFrame(pc, registers["rsp"], registers, modules.at(pc), interrupted=True)]
-    guesses: Iterator[StackFrame] | None = None
-    finished = _extend(frames, modules, memory, MAX_FRAMES)
-    while not finished and len(frames) < MAX_FRAMES:
-        guesses = guesses or _return_addresses(frames[-1].sp, registers.get("fs_base", 0), modules, memory)
-        guess = next((frame for frame in guesses if frame.sp > frames[-1].sp), None)
-        if guess is None:
-            break
+    if not _extend(frames, modules, memory, MAX_FRAMES):
+        _guess(frames, registers.get("fs_base", 0), modules, memory)
+    return frames
+
+
+def _guess(frames: list[StackFrame], thread_pointer: int, modules: Modules, memory: Memory) -> None:
+    """Go on from each return address further up the stack, by unwind tables again where there are any."""
+    for guess in _return_addresses(frames[-1].sp, thread_pointer, modules, memory):
+        if len(frames) >= MAX_FRAMES:
+            return
+        if guess.sp <= frames[-1].sp:
+            continue
+        if guess.module is None or guess.module.unwind_table is None:
+            frames.append(guess)
+            continue
         run = [guess]
-        ended = _extend(run, modules, memory, MAX_FRAMES - len(frames))
+        finished = _extend(run, modules, memory, MAX_FRAMES - len(frames))
         if all(_may_have_called(caller, callee, modules) for callee, caller in pairwise(run)):
             frames += run
-            finished = ended
-    return frames
+            if finished:
+                return
 
 
 def _extend(frames: list[StackFrame], modules: Modules, memory: Memory, limit: int) -> bool:
@@ -74,7 +81,7 @@ def _extend(frames: list[StackFrame], modules: Modules, memory: Memory, limit: i
             if module and found:
                 entry, row = found
                 frame.function_start = entry.start + module.bias
-                if _RIP in row.rules and row.rules[_RIP].kind == "undefined":
+                if "rip" in row.rules and row.rules["rip"].kind == "undefined":
                     return True
                 registers, interrupted = _caller_registers(frame, module, row), entry.signal_frame
             elif frame.interrupted and _is_stray(frame.pc, modules):
@@ -88,7 +95,7 @@ def _extend(frames: list[StackFrame], modules: Modules, memory: Memory, limit: i
         if (
             pc is None
             or len(frames) >= limit
-            or (not interrupted and (sp <= frame.sp or _is_stray(pc, modules)))
+            or (not interrupted and (sp <= frame.sp or _is_stray(pc - 1, modules)))
         ):
             return pc == 0 and not frame.guessed
         frame.caller = StackFrame(pc, sp, registers, modules.at(pc), interrupted, frame.guessed)
@@ -96,23 +103,28 @@ def _extend(frames: list[StackFrame], modules: Modules, memory: Memory, limit: i
 
 
 def _caller_registers(frame: StackFrame, module: Module, row: UnwindRow) -> dict[str, int]:
-    known = frame.registers
-    machine = Machine(module, known)
+    machine = Machine(module, frame.registers)
     if row.cfa_expression is None:
-        cfa = (machine.register(row.cfa_register) + row.cfa_offset) & WORD
+        frame.cfa = cfa = (machine.register(row.cfa_register) + row.cfa_offset) & WORD
     else:
-        cfa = machine.run(row.cfa_expression)
-    frame.cfa = cfa
-    registers = {name: known[name] for name in CALLEE_SAVED if name in known}
+        frame.cfa = cfa = machine.run(row.cfa_expression)
+    registers = _callee_saved(frame)
     registers["rsp"] = cfa
-    for number, rule in row.rules.items():
+    count = len(row.pushed)
+    registers.update(zip(row.pushed, module.memory.unpack(f"<{count}Q", cfa - 8 * count), strict=True))
+    for name, rule in row.rules.items():
         try:
-            registers[REGISTERS[number]] = _restore(rule, machine, cfa)
+            registers[name] = _restore(rule, machine, cfa)
         except Unknown:
-            if number == _RSP:
+            if name == "rsp":
                 raise
-            registers.pop(REGISTERS[number], None)
+            registers.pop(name, None)
     return registers
+
+
+def _callee_saved(frame: StackFrame) -> dict[str, int]:
+    known = frame.registers
+    return {name: known[name] for name in CALLEE_SAVED if name in known}
 
 
 def _restore(rule: Rule, machine: Machine, cfa: int) -> int:
@@ -132,16 +144,15 @@ def _restore(rule: Rule, machine: Machine, cfa: int) -> int:
 
 def _is_stray(pc: int, modules: Modules) -> bool:
     """Whether nothing can run at this address."""
-    if module := modules.at(pc):
-        return not module.is_code(pc) and not module.is_code(pc - 1)
+    if modules.code_at(pc):
+        return False
     region = modules.region_at(pc)
-    return region is None or region.executable is False
+    return region is None or region.executable is False or modules.at(pc) is not None
 
 
 def _registers_before_call(frame: StackFrame, memory: Memory) -> dict[str, int]:
     """A call through a bad pointer faults with nothing but its return address pushed."""
-    registers = {name: frame.registers[name] for name in CALLEE_SAVED if name in frame.registers}
-    return registers | {"rip": memory.u64(frame.sp), "rsp": frame.sp + 8}
+    return _callee_saved(frame) | {"rip": memory.u64(frame.sp), "rsp": frame.sp + 8}
 
 
 def _return_addresses(sp: int, thread_pointer: int, modules: Modules, memory: Memory) -> Iterator[StackFrame]:

@@ -11,12 +11,11 @@ from elftools.dwarf.dwarf_expr import DWARFExprOp, DWARFExprParser
 from elftools.dwarf.structs import DWARFStructs
 
 from gpucore.debuginfo.elf import ElfError
-from gpucore.debuginfo.records import Expression, Operation, Rule, UnwindEntry, UnwindRow
+from gpucore.debuginfo.records import REGISTERS, Expression, Operation, Rule, UnwindEntry, UnwindRow
 
 MAX_EXPRESSION_BYTES = 1024
 
 UNKNOWN = Operation("unknown")
-_RETURN_ADDRESS = 16  # the last register that unwinding needs
 _STRUCTS = DWARFStructs(little_endian=True, dwarf_format=32, address_size=8)
 _PARSER = DWARFExprParser(_STRUCTS)
 _NUMBERED = re.compile(r"(lit|reg|breg)(\d+)")
@@ -79,14 +78,19 @@ def _operation(
 
 def _row(row: Any) -> UnwindRow:
     rules = {
-        register: _rule(rule.type.lower(), rule.arg)
-        for register, rule in row.items()
-        if isinstance(register, int) and register <= _RETURN_ADDRESS and rule.type != "SAME_VALUE"
+        name: _rule(row[number].type.lower(), row[number].arg)
+        for number, name in enumerate(REGISTERS)
+        if number in row and row[number].type != "SAME_VALUE"
     }
+    saved_at = {rule.number: name for name, rule in rules.items() if rule.kind == "offset"}
+    pushed: tuple[str, ...] = ()
+    while name := saved_at.get(-8 * (len(pushed) + 1)):
+        pushed = (name, *pushed)
+        del rules[name]
     cfa = row["cfa"]
     if cfa.reg is None or cfa.offset is None:
-        return UnwindRow(row["pc"], 0, 0, decode_expression(bytes(cfa.expr or ())), rules)
-    return UnwindRow(row["pc"], cfa.reg, cfa.offset, None, rules)
+        return UnwindRow(row["pc"], 0, 0, decode_expression(bytes(cfa.expr or ())), pushed, rules)
+    return UnwindRow(row["pc"], cfa.reg, cfa.offset, None, pushed, rules)
 
 
 def _rule(kind: Any, argument: Any) -> Rule:
