@@ -1,0 +1,139 @@
+"""The lab does what its options promise. gpucore plays no part here."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from fixtures.lab import build
+from fixtures.lab.errors import LabError, Unavailable
+from fixtures.lab.options import Options
+from fixtures.lab.run import make_core
+from fixtures.lab.scenes import SCENES
+from tests.lab import matrix
+
+
+def read_memory(pid, address, size):
+    with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), size, address)
+
+
+def guilty_packet(truth):
+    (cause,) = truth["causes"]
+    queue = next(q for q in truth["queues"] if q["ring_base"] == cause["ring_base"])
+    return next(p for p in queue["packets"] if p["index"] == cause["index"])
+
+
+def pending(truth):
+    return [p for q in truth["queues"] for p in q["packets"] if p["state"] != "done"]
+
+
+def test_every_scene_is_documented():
+    manual = (build.LAB.parents[1] / "docs/lab.md").read_text()
+    assert [scene for scene in SCENES if f"`{scene}`" not in manual] == []
+
+
+def test_matrix_pairs_each_dwarf_build_with_every_target_and_model():
+    covered = {(c["runtime"], c["gfx"], c["cp"]) for _, c in matrix.covering() if "healthy" not in c}
+    assert sum(runtime in matrix.USUAL_DWARF_RUNTIMES for runtime, _, _ in covered) == 2 * 4 * 4
+
+
+@pytest.mark.lab
+def test_a_missing_micromamba_is_unavailable_but_an_unknown_recipe_is_an_error(tmp_path, monkeypatch):
+    for tool in ("mkdir", "flock"):
+        (tmp_path / tool).symlink_to(f"/usr/bin/{tool}")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("GPULAB_CACHE", str(tmp_path / "cache"))
+    with pytest.raises(Unavailable, match="micromamba"):
+        build.runtime("6.3.3-conda")
+    with pytest.raises(LabError, match="unknown flavour") as raised:
+        build.runtime("6.3.3-other")
+    assert not isinstance(raised.value, Unavailable)
+
+
+@pytest.mark.lab
+def test_moved_signals_are_readable_only_in_the_live_process(lab):
+    with lab.live("stuck-kernel", signals="device") as live:
+        signal = next(s for s in live.truth["signals"] if s["value"])
+        assert read_memory(live.pid, signal["handle"] + 8, 8) == signal["value"].to_bytes(8, "little")
+        dumped = live.end().truth["in_core"]
+    assert (dumped["signals"], dumped["aql_ring"]) == ("none", "all")
+
+
+@pytest.mark.lab
+def test_two_dumps_of_one_process_show_it_advance(lab, tmp_path):
+    with lab.live("slow-kernel") as live:
+        first = live.gcore(tmp_path)
+        live.advance()
+        second = live.end()
+    assert first.truth["pid"] == second.truth["pid"]
+    assert guilty_packet(first.truth)["index"] < guilty_packet(second.truth)["index"]
+
+
+@pytest.mark.lab
+def test_hold_flag_keeps_the_process_until_its_input_closes(lab, tmp_path):
+    lab.require("6.4.3-gcc")
+    command = [build.LAB / "make-core", "idle", "--small", "--hold", "--out", tmp_path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        pid = int(holder.stdout.readline())
+        assert Path(f"/proc/{pid}").exists()
+        assert json.loads((tmp_path / "truth.json").read_text())["pid"] == pid
+    assert holder.returncode == 0
+    assert not Path(f"/proc/{pid}").exists()
+
+
+@pytest.mark.lab
+def test_secrets_are_where_the_truth_says(lab):
+    with lab.live("idle", secrets=True) as live:
+        secrets = {place: text.encode() for place, text in live.truth["secrets"].items()}
+        buffer = next(a for a in live.truth["allocations"] if a["use"] == "device")
+        assert secrets["device"] in read_memory(live.pid, buffer["address"], 64)
+        core = live.end().core.read_bytes()
+    assert {place for place, text in secrets.items() if text in core} == secrets.keys() - {"device"}
+
+
+@pytest.mark.lab
+def test_bytes_written_before_a_fault_reach_the_dump(lab, tmp_path):
+    marker = b"saved waves would be here"
+
+    def fill_save_area(live):
+        live.write(live.truth["queues"][-1]["save_area"]["address"] + 4096, marker)
+
+    lab.require("6.4.3-gcc")
+    core = make_core(Options.of("vm-fault", small=True), tmp_path, before_dump=fill_save_area)
+    assert marker in core.core.read_bytes() + core.gpu_core.read_bytes()
+
+
+@pytest.mark.lab
+def test_variation_and_runtime_leave_the_guilty_kernel_alone(lab):
+    one = lab.core("stuck-kernel").truth
+    other = lab.core("stuck-kernel", runtime="5.2.3-debian", variation=1).truth
+    assert guilty_packet(one)["kernel"] == guilty_packet(other)["kernel"]
+    assert guilty_packet(one)["grid"] != guilty_packet(other)["grid"]
+
+
+@pytest.mark.lab
+def test_scales_and_data_make_the_process_bigger(lab):
+    plain = lab.core("stuck-kernel")
+    scaled = lab.core("stuck-kernel", packet_scale=20, thread_scale=5, data=32, data_layout="pieces")
+    assert len(pending(scaled.truth)) > 40 > len(pending(plain.truth))
+    assert len(scaled.truth["threads"]) == len(plain.truth["threads"]) + 4
+    assert (scaled.core.stat().st_blocks - plain.core.stat().st_blocks) * 512 > 30 << 20
+
+
+@pytest.mark.lab
+def test_a_lost_wakeup_leaves_a_sleeper_on_a_finished_signal(lab):
+    truth = lab.core("lost-wakeup").truth
+    handle = truth["causes"][0]["signal"]
+    assert {"handle": handle, "value": 0} in truth["signals"]
+    assert next(t for t in truth["threads"] if t.get("signals") == [handle])["driver_events"]
+
+
+@pytest.mark.lab
+@pytest.mark.parametrize("scene", ["deadlock", "vm-fault", "deadlock-handler"])
+def test_a_look_alike_has_no_cause_and_nothing_pending(lab, scene):
+    truth = lab.core(scene, healthy=True).truth
+    assert (truth["causes"], pending(truth)) == ([], [])
+    assert not any(t.get("signals") or t.get("lock") for t in truth["threads"])

@@ -1,0 +1,176 @@
+"""The scorer accepts a flawless report, and rejects each way of being wrong."""
+
+import copy
+import json
+import subprocess
+
+import pytest
+
+from fixtures import cores
+from fixtures.lab.build import LAB
+from fixtures.lab.scoring import score
+from tests.lab.perfect import perfect_report
+
+INVENTED = {
+    "cause": "deadlock",
+    "alternatives": [],
+    "packets": [],
+    "signals": [],
+    "threads": [],
+    "address": None,
+}
+STRAY_WAIT = {"signals": [{"handle": "0x80", "condition": "LT", "compare_value": 1}]}
+
+
+def topics(truth, report, **access):
+    return {miss.partition(":")[0] for miss in score(truth, report, **access).misses}
+
+
+def packets(report, state, rings="queues"):
+    return [p for ring in report[rings] for p in ring["packets"] if p["state"] == state]
+
+
+def last_dispatch(report):
+    return [p for p in packets(report, "pending") if p["type"] == "kernel_dispatch"][-1]
+
+
+def awaited(report):
+    return next(t["wait"] for t in report["threads"] if t["wait"])["signals"][0]
+
+
+def finding(report):
+    return report["findings"][0]
+
+
+def spare_candidates(report, count):
+    guilty = finding(report)["packets"][0]
+    finding(report)["packets"] += [{**guilty, "slot": guilty["slot"] + n + 1} for n in range(count)]
+
+
+# The core, the topic that must object, and the mistake.
+MISTAKES = [
+    ("idle", "process", lambda r: r["process"].update(pid=1)),
+    ("idle", "queues", lambda r: r["queues"].pop()),
+    ("idle", "queues", lambda r: r["queues"][0].update(gpu=5)),
+    ("idle", "no phantoms", lambda r: r["queues"].append({**r["queues"][0], "ring": "0x1000"})),
+    ("idle", "no phantoms", lambda r: r["queues"].append(r["queues"][0])),
+    ("idle", "indices", lambda r: r["queues"][0].update(read_index=None)),
+    ("idle", "indices", lambda r: r["sdma_rings"][0].update(read_index=-1)),
+    ("idle", "states", lambda r: packets(r, "consumed")[0].update(state="pending")),
+    ("idle", "sdma rings", lambda r: r["sdma_rings"].pop()),
+    ("idle", "sdma packets", lambda r: packets(r, "consumed", "sdma_rings")[0].update(state="pending")),
+    ("idle", "threads", lambda r: r["threads"].pop()),
+    ("idle", "waits", lambda r: r["threads"][0].update(wait=STRAY_WAIT)),
+    ("idle", "locks", lambda r: r["threads"][0].update(lock={"address": "0x10", "owner": 1})),
+    ("idle", "full rings", lambda r: r["threads"][0].update(full_ring="0x1000")),
+    ("idle", "true findings", lambda r: r["findings"].append({**INVENTED, "confidence": "possible"})),
+    ("idle", "hints", lambda r: r["hints"].append({"kind": "profiler"})),
+    ("stuck-kernel", "states", lambda r: last_dispatch(r).update(state="unknown")),
+    ("stuck-kernel", "packets", lambda r: last_dispatch(r).update(slot=-1)),
+    ("stuck-kernel", "packets", lambda r: last_dispatch(r).update(type="barrier")),
+    ("stuck-kernel", "packets", lambda r: last_dispatch(r).update(grid=[1, 1, 1])),
+    ("stuck-kernel", "packets", lambda r: last_dispatch(r).update(completion_signal=None)),
+    ("stuck-kernel", "kernel names", lambda r: last_dispatch(r).update(kernel=None)),
+    ("stuck-kernel", "signals", lambda r: r["signals"][0].update(value=77)),
+    ("stuck-kernel", "signals", lambda r: r["signals"].clear()),
+    ("stuck-kernel", "waits", lambda r: awaited(r).update(handle="0x80")),
+    ("stuck-kernel", "conditions", lambda r: awaited(r).update(condition="GTE")),
+    ("stuck-kernel", "conditions", lambda r: awaited(r).update(compare_value=None)),
+    ("stuck-kernel", "causes", lambda r: r["findings"].clear()),
+    (
+        "stuck-kernel",
+        "causes",
+        lambda r: finding(r).update(cause="deadlock", alternatives=["unfinished_kernel"]),
+    ),
+    ("stuck-kernel", "causes", lambda r: finding(r)["packets"][0].update(slot=-1)),
+    ("stuck-kernel", "causes", lambda r: spare_candidates(r, 3)),
+    ("stuck-kernel", "roots", lambda r: r["findings"].append(finding(r))),
+    ("deadlock", "causes", lambda r: finding(r)["signals"].clear()),
+    ("deadlock", "packets", lambda r: [p.update(dep_signals=[]) for p in packets(r, "pending")]),
+    ("sdma-orphan", "sdma packets", lambda r: packets(r, "pending", "sdma_rings")[0].update(state="unknown")),
+    ("sdma-orphan", "sdma packets", lambda r: packets(r, "pending", "sdma_rings")[0].update(type="fill")),
+    ("vm-fault", "causes", lambda r: finding(r).update(address="0x0")),
+    ("vm-fault", "causes", lambda r: finding(r).update(gpu=3)),
+    ("vm-fault", "fault addresses", lambda r: finding(r).update(pattern="freed")),
+]
+
+
+@pytest.fixture
+def truth_of(stored):
+    return lambda name: copy.deepcopy(stored(name).truth)
+
+
+@pytest.mark.parametrize("name", cores.NAMES)
+def test_flawless_report_passes(truth_of, name):
+    tally = score(truth_of(name), perfect_report(truth_of(name)), with_dwarf=True, with_libraries=True)
+    assert tally.misses == []
+    assert tally.total["queues"] and tally.total["threads"]
+
+
+@pytest.mark.parametrize(("name", "topic", "spoil"), MISTAKES, ids=[f"{m[0]}-{m[1]}" for m in MISTAKES])
+def test_mistake_is_rejected(truth_of, name, topic, spoil):
+    report = perfect_report(truth_of(name))
+    spoil(report)
+    assert topic in topics(truth_of(name), report, with_dwarf=True)
+
+
+def test_absent_values_may_be_null_until_the_gpu_core_supplies_them(truth_of):
+    truth = truth_of("vm-fault")
+    report = perfect_report(truth)
+    report["sdma_rings"][0]["read_index"] = None
+    assert topics(truth, report) == set()
+    assert topics(truth, report, with_gpu_core=True) == {"indices"}
+
+
+def test_without_signal_values_only_false_certainty_fails(truth_of):
+    truth = truth_of("deadlock")
+    truth["in_core"]["signals"] = "none"
+    report = perfect_report(truth)
+    report["findings"] = [{**INVENTED, "confidence": "possible"}]
+    assert topics(truth, report) == set()
+    finding(report)["confidence"] = "certain"
+    assert topics(truth, report) == {"true findings"}
+
+
+def test_a_host_deadlock_needs_its_threads_and_lock_owner(truth_of):
+    truth = truth_of("idle")
+    first, second = truth["threads"][:2]
+    first["lock"] = {"address": 0x1000, "owner": second["tid"]}
+    truth["causes"] = [{"kind": "deadlock", "threads": [first["tid"], second["tid"]]}]
+    report = perfect_report(truth)
+    assert topics(truth, report) == set()
+    report["threads"][0]["lock"]["owner"] = first["tid"]
+    finding(report)["threads"].pop()
+    assert topics(truth, report) == {"locks", "causes", "true findings"}
+
+
+def test_a_decoy_must_not_be_the_first_suspect(truth_of):
+    truth = truth_of("vm-fault")
+    truth["decoys"] = [{**truth["causes"][0], "index": truth["causes"][0]["index"] + 1}]
+    report = perfect_report(truth)
+    spare_candidates(report, 1)
+    assert topics(truth, report) == set()
+    finding(report)["packets"].reverse()
+    assert topics(truth, report) == {"decoys"}
+
+
+def test_names_that_come_from_libraries_are_required_only_with_them(truth_of):
+    truth = truth_of("idle")
+    report = perfect_report(truth)
+    truth["hints"] = {"expected": ["exit_handlers"]}
+    truth["threads"][0]["call"] = "hipFree"
+    assert topics(truth, report) == set()
+    assert topics(truth, report, with_libraries=True) == {"hints", "hip calls"}
+
+
+def test_command_exits_1_on_a_miss_unless_only_facts_count(stored):
+    core = stored("deadlock")
+    report = json.dumps({**perfect_report(core.truth), "findings": []})
+
+    def run(*flags):
+        command = [LAB / "score", core.dir / "truth.json", "-", *flags]
+        return subprocess.run(command, input=report, capture_output=True, text=True)
+
+    failed = run()
+    assert (failed.returncode, run("--facts-only").returncode) == (1, 0)
+    assert "causes: not found" in failed.stdout

@@ -1,0 +1,60 @@
+"""Fresh cores of every scene, analysed on every route and held against their truth.
+
+GPULAB_SEED fixes the seed, and GPULAB_MATRIX=full runs the whole cross product.
+"""
+
+import os
+import random
+import shutil
+
+import pytest
+
+from fixtures.lab import build
+from fixtures.lab.errors import Unavailable
+from fixtures.lab.options import Options
+from fixtures.lab.run import make_core
+from tests.lab import matrix
+from tests.lab.routes import listing
+
+pytestmark = pytest.mark.lab
+
+CASES = [
+    *(matrix.everything() if os.environ.get("GPULAB_MATRIX") == "full" else matrix.covering()),
+    *matrix.SPECIAL_CASES,
+]
+
+
+def case_id(scene, chosen):
+    def word(name, value):
+        if name in ("runtime", "gfx", "cp"):
+            return value
+        return name if value is True else value[0] if name == "env" else f"{name}={value}"
+
+    return ",".join([scene, *(word(name, value) for name, value in chosen.items())])
+
+
+@pytest.mark.parametrize(("scene", "chosen"), CASES, ids=[case_id(*case) for case in CASES])
+def test_report_matches_truth(lab, routes, tmp_path, scene, chosen):
+    seed = int(os.environ.get("GPULAB_SEED") or random.SystemRandom().randrange(1, 1_000_000))
+    print(f"GPULAB_SEED={seed}")
+    options = Options.of(scene, **{"small": True, "seed": seed, **chosen})
+    lab.require(options.runtime)
+    core = make_core(options, tmp_path / "run")
+
+    misses = routes.misses(core)
+
+    if misses:
+        pytest.fail(f"GPULAB_SEED={seed} {core.dir}\n{listing(misses)}", pytrace=False)
+    shutil.rmtree(core.dir)
+
+
+def test_a_dwarf_build_is_available():
+    """Without one most of the matrix skips, and CI would pass on little."""
+    reasons = []
+    for runtime in matrix.USUAL_DWARF_RUNTIMES:
+        try:
+            build.runtime(runtime)
+        except Unavailable as error:
+            reasons.append(str(error))
+    if len(reasons) == len(matrix.USUAL_DWARF_RUNTIMES):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("; ".join(reasons))

@@ -1,0 +1,36 @@
+"""The committed cores, analysed as on a machine that has none of their libraries."""
+
+import pytest
+import zstandard
+
+from fixtures import cores
+from fixtures.cores.remake import RECIPES
+from tests.lab.routes import listing
+
+
+@pytest.mark.parametrize("name", cores.NAMES)
+def test_report_matches_truth(stored, routes, name):
+    misses = routes.misses_alone(stored(name))
+    assert not misses, listing(misses)
+
+
+def test_each_core_has_its_recipe(stored):
+    assert sorted(RECIPES) == cores.NAMES
+    for name, recipe in RECIPES.items():
+        made_with = stored(name).truth["options"]
+        assert (made_with["runtime"], made_with["gfx"], made_with["seed"]) == (
+            recipe.runtime,
+            recipe.gfx,
+            recipe.seed,
+        )
+
+
+def test_cores_are_small():
+    assert sum(path.stat().st_size for path in cores.FOLDER.glob("*/*.zst")) < 3_500_000
+
+
+def test_unpacking_is_exact_and_sparse(stored):
+    with zstandard.open(cores.FOLDER / "idle/core.zst") as packed:
+        assert stored("idle").core.read_bytes() == packed.read()
+    status = stored("idle").core.stat()
+    assert status.st_blocks * 512 < status.st_size / 4
