@@ -98,12 +98,12 @@ _TYPES = {
 }
 _PM4_IB_FORMAT, _BARRIER_VALUE_FORMAT, _EXTENDED_FORMAT = 1, 2, 3
 _IB_JUMP = (0xC0023F00).to_bytes(4, "little")
-EMPTY_BODY = bytes(SIZE - 2)
+_ZEROS = bytes(SIZE)
 
 
 def is_published(packet: bytes) -> bool:
     """Whether the header is valid. Zeroed memory has the vendor type, yet is no packet."""
-    return packet[0] != INVALID and any(packet)
+    return packet[0] != INVALID and packet != _ZEROS
 
 
 def form_of(packet: bytes) -> str:
@@ -122,7 +122,7 @@ def form_of(packet: bytes) -> str:
 
 
 def _form_of_body(packet: bytes) -> str:
-    if packet[2:] == EMPTY_BODY:
+    if packet[2:] == _ZEROS[2:]:
         return "empty"
     if packet[4:8] == _IB_JUMP:
         return "pm4_ib"
@@ -132,7 +132,7 @@ def _form_of_body(packet: bytes) -> str:
         return "barrier"
     if packet[2] == _BARRIER_VALUE_FORMAT and not any(packet[3:8]):
         return "barrier_value"
-    if any(packet[4:10]) and any(packet[32:40]):  # a workgroup size and a kernel object
+    if any(packet[4:8]) and any(packet[12:40]):  # a workgroup size, and a grid or a kernel object
         return "kernel_dispatch"
     return "unknown"
 

@@ -7,11 +7,10 @@ from contextlib import suppress
 from msgspec import Struct
 
 from gpucore.dump.memory import Memory, Unreadable
+from gpucore.runtime.static_data import find_words
 
 MAX_CODE_OBJECTS = 65536  # one for each load on each GPU
 MAX_URI = 16384
-MAX_SEARCHED_BYTES = 16 << 20  # of one writable range; ROCr's data is a few MB
-_CHUNK = 64 << 10
 
 # glibc's r_debug and link_map. The pattern is a small version number, padding, and a user address.
 _R_DEBUG = re.compile(rb"[\x01-\x3f](?=\0{7}.{6}\0\0)", re.DOTALL)
@@ -40,15 +39,8 @@ class CodeSite(Struct, frozen=True, kw_only=True):
 
 def find_r_debug(memory: Memory, writable_ranges: Iterable[tuple[int, int]]) -> int | None:
     """`_amdgpu_r_debug` among the (start, end) ranges of ROCr's data; None too if no code is loaded."""
-    for low, high in sorted(writable_ranges, reverse=True):
-        # From the end: it is in .bss or late in .data, behind megabytes of built-in GPU code.
-        for chunk in range(low, min(high, low + MAX_SEARCHED_BYTES), _CHUNK)[::-1]:
-            for start, end in memory.extents(chunk, min(high, chunk + _CHUNK)):
-                for match in _R_DEBUG.finditer(memory.read_some(start, end - start + _R_MAP)):
-                    address = start + match.start()
-                    if address % 8 == 0 and _heads_a_list(memory, address):
-                        return address
-    return None
+    candidates = find_words(memory, writable_ranges, _R_DEBUG)
+    return next((address for address in candidates if _heads_a_list(memory, address)), None)
 
 
 def _heads_a_list(memory: Memory, r_debug: int) -> bool:

@@ -227,7 +227,8 @@ def _states(entries: list[_Entry]) -> list[PacketState]:
     packets = [entry.packet for entry in entries]
     work = next((at for at, p in enumerate(packets) if p.type in ("copy", "fill") or p.completes), 0)
     stall = next((at for at, p in enumerate(packets) if p.type == "poll" and p.satisfied is not True), None)
-    head, before = work, "unknown"
+    before: PacketState = "unknown"
+    head = work
     if stall is not None and stall < work:
         head, before = stall, "consumed"
     elif stall is not None and packets[stall].satisfied is False:
@@ -236,4 +237,4 @@ def _states(entries: list[_Entry]) -> list[PacketState]:
         awaited = packets[stall].target
         if not any(p.completes and p.target == awaited for p in packets[:stall]):
             head = stall
-    return [before] * head + ["pending"] * (len(packets) - head)
+    return [before if at < head else "pending" for at in range(len(packets))]

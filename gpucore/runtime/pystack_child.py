@@ -1,0 +1,30 @@
+"""Prints a core's Python stacks as JSON: `python -m ... CORE EXECUTABLE LIBRARY_PATH`.
+
+pystack is native code that parses an untrusted file, so it gets a process of its own.
+"""
+
+import json
+import resource
+import sys
+from itertools import islice
+
+MAX_FRAMES = 1000  # of one thread: Python's own recursion limit
+
+
+def main(core: str, executable: str, library_path: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here must not leave a core of its own
+    from pystack.engine import get_process_threads_for_core
+
+    stacks = []
+    for thread in get_process_threads_for_core(core, executable, library_search_path=library_path):
+        frames = [
+            {"function": frame.code.scope, "file": frame.code.filename, "line": frame.code.location.lineno}
+            for frame in islice(reversed(list(thread.frames)), MAX_FRAMES)
+        ]
+        holds_gil = None if thread.holds_the_gil < 0 else bool(thread.holds_the_gil)
+        stacks.append({"tid": thread.tid, "frames": frames, "holds_gil": holds_gil})
+    json.dump(stacks, sys.stdout)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
