@@ -10,7 +10,7 @@ import msgspec
 from construct import Padding
 from msgspec import Struct
 
-from gpucore.formats.schema import Schema, u32, u64
+from gpucore.formats.schema import Schema, flag_names, u32, u64
 from gpucore.formats.targets import target_name
 
 NOTE_KEY = ("AMDGPU", 33)
@@ -20,6 +20,8 @@ MAX_QUEUES = 65536
 _VERSION = 1
 _AQL_QUEUE = 2  # KFD_IOC_QUEUE_TYPE_COMPUTE_AQL
 _DISPATCH_INFO_ALWAYS_VALID = 1 << 10  # of debug_prop
+# By bit, which is kfd_dbg_trap_exception_code less one.
+_DEVICE_EXCEPTIONS = {32: "memory_violation", 33: "ras_error", 34: "fatal_halt"}
 
 _HEADER = Schema(
     "version" / u64,
@@ -92,6 +94,10 @@ class DeviceEntry(Struct, frozen=True):
         return target_name(version // 10000, version // 100 % 100, version % 100)
 
     @property
+    def exceptions(self) -> tuple[str, ...]:
+        return flag_names(self.exception_status, _DEVICE_EXCEPTIONS)
+
+    @property
     def pci(self) -> str:
         """Without the domain, which the note lacks."""
         location = self.location_id
@@ -101,7 +107,6 @@ class DeviceEntry(Struct, frozen=True):
 class QueueEntry(Struct, frozen=True):
     exception_status: int
     ring: int
-    write_index_address: int
     read_index_address: int
     save_area: int
     queue_id: int

@@ -6,12 +6,16 @@ from msgspec import Struct
 
 from gpucore.model.base import Address, Gap
 from gpucore.model.kernels import Kernel, KernelName
-from gpucore.model.process import Agent
 
 # stopped: held by the trap handler; halted: by the program's own s_sethalt.
 WaveState = Literal["running", "halted", "stopped"]
 MEMORY_REASONS = frozenset({"memory_violation", "address_error"})
 DEBUGGER_REASONS = frozenset({"breakpoint", "watchpoint", "single_step", "debug_trap"})
+
+
+def triple(position: tuple[int, int, int]) -> str:
+    """A workgroup as ROCgdb writes it: (7,2,1)."""
+    return "({},{},{})".format(*position)
 
 
 class SourceFrame(Struct, frozen=True, kw_only=True):
@@ -30,8 +34,9 @@ class WaveGroup(Struct, frozen=True, kw_only=True):
     kernel: KernelName | None
     kernel_object: Address | None = None
     pc: Address
+    code_address: Address  # of the instruction that it stopped at: the pc, or the s_trap before it
     code_object: Address | None = None  # its load address
-    offset: Address | None = None  # of the pc in the code object, as llvm-objdump counts
+    offset: Address | None = None  # of that instruction in the code object, as llvm-objdump counts
     frames: tuple[SourceFrame, ...] = ()  # innermost first
     state: WaveState
     stop_reasons: tuple[str, ...] = ()
@@ -132,6 +137,23 @@ class Excerpt(Struct, frozen=True, kw_only=True):
     instructions: tuple[Instruction, ...]
 
 
+class DeviceQueue(Struct, frozen=True):
+    ring: Address
+    exceptions: tuple[str, ...]
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    """A GPU as the driver listed it. The driver notes exceptions only while a debugger is attached."""
+
+    gpu: int
+    target: str
+    pci: str
+    local_aperture: tuple[Address, Address]  # its first and last generic address
+    private_aperture: tuple[Address, Address]
+    exceptions: tuple[str, ...]
+    queues: tuple[DeviceQueue, ...]
+
+
 class WaveListing(Struct, frozen=True, kw_only=True):
     """What `gpucore waves` shows, less the waves themselves, which are read one at a time."""
 
@@ -141,6 +163,6 @@ class WaveListing(Struct, frozen=True, kw_only=True):
     excerpts: tuple[Excerpt, ...]
     dispatches: tuple[WaveDispatch, ...]
     kernels: tuple[Kernel, ...]
-    agents: tuple[Agent, ...]
+    devices: tuple[Device, ...]
     gaps: tuple[Gap, ...]
     warnings: tuple[str, ...]

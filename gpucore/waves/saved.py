@@ -1,20 +1,23 @@
 """From the state note to every saved wave. No vector register is read."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from gpucore.dump.image import ProcessImage
 from gpucore.dump.memory import Memory, Unreadable
+from gpucore.errors import GpucoreError
 from gpucore.formats import save_area
 from gpucore.formats.save_area import FAMILIES, AreaHeader, BadSaveArea, Record
 from gpucore.formats.state_note import NOTE_KEY, BadNote, DeviceEntry, QueueEntry, StateNote, parse_state_note
 from gpucore.formats.wave_state import ASSUMED_ABI, Convention, SavedState, decode_state
 from gpucore.model.base import Gap
+from gpucore.model.waves import MEMORY_REASONS, WaveState
 
 MAX_XCCS = 64
 MAX_STACK_WORDS = 400_000  # in all control stacks; eight full MI300X hold 78,000 waves of 1 to 3 words
 
+_UNMASKABLE = MEMORY_REASONS | {"illegal_instruction"}
 _KNOWN_ABIS = range(8, 12)
 _GIVE_BOTH = "Give the host core and the GPU core together."
 _REPORT = "If the dump is whole and both cores are of one process, report this as a gpucore bug."
@@ -34,33 +37,55 @@ class SavedWave(Struct, frozen=True):
     record: Record
     state: SavedState
 
+    @property
+    def status(self) -> WaveState:
+        return "stopped" if self.state.stopped else "halted" if self.state.halted else "running"
+
+    @property
+    def stop_reasons(self) -> tuple[str, ...]:
+        return self.state.exceptions if self.state.stopped else ()
+
+    @property
+    def raised(self) -> tuple[str, ...]:
+        """A page fault can evict a queue before the trap handler has stopped the wave that caused it."""
+        return () if self.state.stopped else tuple(filter(_UNMASKABLE.__contains__, self.state.exceptions))
+
 
 class GpuState(Struct, frozen=True):
-    note: StateNote | None
+    memory: Memory
+    r_debug: int | None = None
+    devices: tuple[DeviceEntry, ...] = ()
+    gpus: Mapping[int, int] = {}  # the number of each GPU, by the driver's id
+    queues: tuple[QueueEntry, ...] = ()  # the AQL queues
     waves: tuple[SavedWave, ...] = ()  # in the order queue, XCC, control stack
     gaps: tuple[Gap, ...] = ()
 
+    def wave(self, index: int) -> SavedWave:
+        """One that the user names."""
+        if not 0 <= index < len(self.waves):
+            known = f"they are numbered 0 to {len(self.waves) - 1}" if self.waves else "none could be read"
+            raise GpucoreError(f"there is no wave {index}: {known}; see gpucore waves")
+        return self.waves[index]
 
-def read_gpu_state(image: ProcessImage) -> GpuState:
-    """Without the note nobody suspended the queues, and their save areas are empty or stale: never read."""
-    if NOTE_KEY not in image.notes:
-        return GpuState(None)
+
+def read_gpu_state(image: ProcessImage, gpus_by_ring: Mapping[int, int]) -> GpuState:
+    """The runtime may hide or reorder the driver's GPUs, so its numbers hold where they are known."""
+    if NOTE_KEY not in image.notes:  # then nobody suspended the queues: their save areas are empty or stale
+        return GpuState(image.memory)
     try:
         note = parse_state_note(image.notes[NOTE_KEY])
     except BadNote as error:
-        return GpuState(None, gaps=(Gap("waves", "the GPU's state", f"its note {error}", _REPORT),))
+        gap = Gap("waves", "the GPU's state", f"its note {error}", _REPORT)
+        return GpuState(image.memory, gaps=(gap,))
+    devices = {device.gpu_id: device for device in note.devices}
+    queues = tuple(entry for entry in note.queues if entry.is_aql and entry.gpu_id in devices)
+    gpus = {gpu_id: gpu for gpu, gpu_id in enumerate(devices)}
+    gpus |= {entry.gpu_id: gpus_by_ring[entry.ring] for entry in queues if entry.ring in gpus_by_ring}
     reader = _Reader(image.memory, note)
-    for gpu, device, entry in aql_queues(note):
-        reader.read_queue(gpu, device, entry)
-    return GpuState(note, tuple(reader.waves), reader.gaps())
-
-
-def aql_queues(note: StateNote) -> Iterator[tuple[int, DeviceEntry, QueueEntry]]:
-    """Each with the number and the entry of its GPU."""
-    gpus = {device.gpu_id: gpu for gpu, device in enumerate(note.devices)}
-    for entry in note.queues:
-        if entry.is_aql and entry.gpu_id in gpus:
-            yield gpus[entry.gpu_id], note.devices[gpus[entry.gpu_id]], entry
+    for entry in queues:
+        reader.read_queue(gpus[entry.gpu_id], devices[entry.gpu_id], entry)
+    waves = tuple(reader.waves)
+    return GpuState(image.memory, note.r_debug, tuple(devices.values()), gpus, queues, waves, reader.gaps())
 
 
 class _Reader:

@@ -16,7 +16,7 @@ illegal_instruction ecc_error fatal_halt"""
 
 def decode(process, folder):
     with open_dumps(process.write(folder)) as image:
-        waves, queues = read_gpu_state(image).waves, QueueMemory(image.memory)
+        waves, queues = read_gpu_state(image, {}).waves, QueueMemory(image.memory)
         return {
             "waves": [_wave(image.memory, wave, queues) for wave in waves],
             "replies": [_reply(image.memory, waves, queues, query) for query in queries(process)],
@@ -25,10 +25,9 @@ def decode(process, folder):
 
 def _wave(memory, wave, queues):
     state, dispatch = wave.state, queues.dispatch(wave)
-    reasons = state.exceptions if state.stopped else ()
     return {
         "lanes": wave.record.allocation.lanes,
-        "stop_reason": sum(1 << STOP_REASONS.split().index(reason) for reason in reasons),
+        "stop_reason": sum(1 << STOP_REASONS.split().index(reason) for reason in wave.stop_reasons),
         "workgroup": state.position and list(state.position.workgroup),
         "wave_in_workgroup": state.position and state.position.wave_in_workgroup,
         "packet_id": dispatch and dispatch.index,

@@ -1,0 +1,48 @@
+"""The pipelines behind `gpucore waves` and `gpucore address`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpucore.analysis import search_for, take_survey
+from gpucore.debuginfo.modules import Modules
+from gpucore.dump.open import Progress, open_dumps
+from gpucore.errors import GpucoreError
+from gpucore.formats.state_note import NOTE_KEY
+from gpucore.model.address import AddressReport
+from gpucore.waves.address import Question, answer
+from gpucore.waves.gpu_side import GpuSide
+from gpucore.waves.listing import Waves
+
+
+@contextmanager
+def open_waves(
+    dumps: Sequence[Path],
+    rocr: Path | None,
+    sysroot: Path | None,
+    debug_dirs: Sequence[Path],
+    progress: Progress,
+) -> Iterator[Waves]:
+    search = search_for(sysroot, debug_dirs)
+    with open_dumps(dumps, progress) as image:
+        if NOTE_KEY not in image.notes:
+            raise GpucoreError(
+                f"{dumps[0]} has no GPU state: waves are saved only for a GPU core, which ROCr writes after "
+                "a fault; add its gpucore.PID file"
+            )
+        yield Waves(GpuSide(image, take_survey(image, search, rocr), search).grouper, search, image.warnings)
+
+
+def look_up(
+    question: Question,
+    dumps: Sequence[Path],
+    rocr: Path | None,
+    sysroot: Path | None,
+    debug_dirs: Sequence[Path],
+    progress: Progress,
+) -> AddressReport:
+    search = search_for(sysroot, debug_dirs)
+    with open_dumps(dumps, progress) as image:
+        side = GpuSide(image, take_survey(image, search, rocr), search)
+        with Modules(image, search) as modules:
+            return answer(question, image, side.report(), modules, side.grouper)
