@@ -127,3 +127,12 @@ def test_demangle():
 @pytest.mark.parametrize("symbol", ["f", "gemm", "_Z", "_Z3a\0b", "_Z1f" + "P" * 200_000 + "i"], ids=len)
 def test_what_cannot_be_demangled_is_kept(symbol):
     assert demangle(symbol) == symbol
+
+
+def test_a_name_with_many_back_references():
+    assert demangle("_Z1f1A" + "S_" * 40) == f"f({', '.join('A' * 41)})"
+
+
+def test_a_name_that_expands_without_bound_is_kept():
+    symbol = "_Z1f1AIiiE" + "".join(f"S_IS{n}_S{n}_E" for n in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+    assert demangle(symbol) == symbol
