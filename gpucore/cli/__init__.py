@@ -13,6 +13,10 @@ from gpucore.version import __version__
 # Each is the function NAME in gpucore/cli/NAME.py. The help lists them in this order.
 COMMANDS = [
     "analyze",
+    "capture",
+    "extract",
+    "waves",
+    "address",
     "compare",
     "scan",
     "show",

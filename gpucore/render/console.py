@@ -1,18 +1,29 @@
-"""The one rich console set-up. Pass text from a core through `inert` first, or use `write_text`."""
+"""Colour, by rich. It is imported only for a terminal."""
 
+from collections.abc import Iterable
 from typing import TextIO
 
 from rich.console import Console
+from rich.segment import Segment, Segments
+from rich.style import Style as Color
 
-from gpucore.render.outline import PIPE_COLUMNS
+from gpucore.render.outline import Row, Style
+
+_COLORS: dict[Style, Color] = {
+    "plain": Color(),
+    "strong": Color(bold=True),
+    "dim": Color(dim=True),
+    "bad": Color(color="red", bold=True),
+    "warn": Color(color="yellow", bold=True),
+    "good": Color(color="green", bold=True),
+    "accent": Color(color="cyan"),
+}
 
 
-class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        raise  # rich would exit; the command line reports it like any other failed write
+def print_colored(rows: Iterable[Row], stream: TextIO) -> None:
+    Console(file=stream).print(segments(rows), crop=False)
 
 
-def console(stream: TextIO) -> Console:
-    # Markup would delete "[abi:cxx11]" from a name, and raise on "[/opt/rocm/lib]".
-    width = None if stream.isatty() else PIPE_COLUMNS
-    return _Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+def segments(rows: Iterable[Row]) -> Segments:
+    """Rich takes these as they are. From a string it would drop "[abi:cxx11]" as markup."""
+    return Segments(Segment(text, _COLORS[style]) for row in rows for text, style in (*row, ("\n", "plain")))

@@ -36,7 +36,7 @@ class Box(Struct):
     @property
     def is_end(self) -> bool:
         """Whether the chain stops here, which makes this the thing to look at."""
-        return not _drawn(self.link.children)
+        return self.link.loops_to is None and not _drawn(self.link.children)
 
 
 class Graph(Struct, frozen=True):
@@ -76,7 +76,13 @@ def _drawn(links: Sequence[Evidence]) -> list[Evidence]:
 def _place(links: Sequence[Evidence], ancestors: tuple[Box, ...], column: int, boxes: list[Box]) -> int:
     """Returns the first column that is still free."""
     for link in links:
-        lines = wrap(inert(link.text), _BOX_CHARACTERS, max_lines=_BOX_LINES, placeholder=" ...")
+        lines = wrap(
+            inert(link.text),
+            _BOX_CHARACTERS,
+            max_lines=_BOX_LINES,
+            placeholder=" ...",
+            break_on_hyphens=False,
+        )
         box = Box(link, lines, column, ancestors)
         boxes.append(box)
         column = max(_place(_drawn(link.children), (*ancestors, box), column, boxes), column + 1)

@@ -64,6 +64,8 @@ def _heading(part: Section | Answer) -> str:
 
 
 def _folded(section: Section, room: int) -> str:
+    if not section.lines:
+        return _heading(section)
     return f"<details><summary>{_heading(section)}</summary>\n\n{_fenced(section.lines, room)}\n\n</details>"
 
 

@@ -10,10 +10,9 @@ from msgspec import Struct
 
 from gpucore.model.wording import plural
 
-PIPE_COLUMNS = 80  # fixed, so that a saved report does not depend on the window it was made in
-
 T = TypeVar("T")
 Style = Literal["plain", "strong", "dim", "bad", "warn", "good", "accent"]
+Row = list[tuple[str, Style]]  # one line of a screen, after wrapping
 
 
 class Line(Struct, frozen=True, kw_only=True):

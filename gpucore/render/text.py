@@ -5,28 +5,15 @@ Layout is plain string work, because rich takes a millisecond for each line that
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from gpucore.render.inert import inert
-from gpucore.render.outline import PIPE_COLUMNS, Line, Section, Style
+from gpucore.render.outline import Line, Row, Section, Style
 
-if TYPE_CHECKING:
-    from rich.text import Text
-
+PIPE_COLUMNS = 80  # fixed, so that a saved report does not depend on the window it was made in
 MIN_COLUMNS = 40
 MAX_COLUMNS = 140  # longer lines are hard to read
 
-Row = list[tuple[str, Style]]
-
-_COLORS: dict[Style, str] = {
-    "plain": "",
-    "strong": "bold",
-    "dim": "dim",
-    "bad": "bold red",
-    "warn": "bold yellow",
-    "good": "bold green",
-    "accent": "cyan",
-}
 _ASCII_BRANCHES = str.maketrans("├└│", "|`|")
 _INDENT = "  "
 
@@ -38,23 +25,15 @@ def write_text(sections: Iterable[Section], stream: TextIO) -> None:
     if not stream.encoding.lower().startswith("utf"):
         rows = [[(text.translate(_ASCII_BRANCHES), style) for text, style in row] for row in rows]
     if terminal:
-        from gpucore.render.console import console
+        from gpucore.render.console import print_colored
 
-        screen = console(stream)
-        for start in range(0, len(rows), 100):  # rich's cost grows faster than the text
-            screen.print(colored(rows[start : start + 100]), soft_wrap=True)
+        print_colored(rows, stream)
     else:
-        stream.writelines(plain(row) + "\n" for row in rows)
+        stream.write("".join(plain(row) + "\n" for row in rows))
 
 
 def plain(row: Row) -> str:
     return "".join([text for text, _ in row])
-
-
-def colored(rows: Sequence[Row]) -> "Text":
-    from rich.text import Text
-
-    return Text("\n").join(Text.assemble(*((text, _COLORS[style]) for text, style in row)) for row in rows)
 
 
 def layout(sections: Iterable[Section], columns: int) -> list[Row]:
@@ -78,7 +57,8 @@ def layout_lines(lines: Sequence[Line], columns: int, margin: str | None = None)
         else:
             first, below = margin + "└ ", margin + _INDENT
         branches = bool(line.children) and line.children[0].linked
-        hanging = "│ " if branches else _INDENT if line.label or line.children else ""
+        paragraph = not margin and not line.label and not line.children
+        hanging = "│ " if branches else "" if paragraph else _INDENT
         yield from _wrap(_spans(line), first, below + hanging, columns)
         if line.children:
             # A very deep chain stops moving right, to leave room for its words.

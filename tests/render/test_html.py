@@ -74,7 +74,8 @@ def test_a_cycle_is_drawn_back_to_its_start():
 
 
 _INSPECT = """
-const fold = [...document.querySelectorAll("details")].find(each => each.textContent.includes("Queue 0"));
+const folds = [...document.querySelectorAll(".card details")];
+const fold = folds.find(each => each.textContent.includes("Queue 0"));
 const folded = fold.offsetHeight;
 fold.querySelector("summary").click();
 const unfolded = fold.offsetHeight;

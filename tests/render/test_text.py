@@ -103,6 +103,13 @@ def test_cannot_tell_is_not_shown_as_healthy(render):
     assert "Queue 0 on GPU 0: cannot tell what is pending" in text
 
 
+def test_an_unread_sdma_ring_is_not_counted_as_idle(render):
+    unread = replace(reports.hung().sdma_rings[0], packets=())
+    assert ": cannot tell what is pending" in render(replace(reports.healthy(), sdma_rings=(unread,)))
+    drained = replace(unread, read_index=unread.write_index)
+    assert "1 SDMA ring, idle" in render(replace(reports.healthy(), sdma_rings=(drained,)))
+
+
 def test_a_write_index_behind_the_read_index_is_flagged(render):
     report = replace(reports.healthy(), queues=(reports.queue(0, read_index=9, write_index=3),))
     assert "The write index is behind the read index." in render(report)

@@ -255,7 +255,7 @@ def _copy_ring():
         offset=0,
         state="pending",
         type="poll",
-        operands={"function": "EQ", "memory": True, "address": hex(GATE + 8), "reference": 0},
+        operands={"function": "EQ", "memory": 1, "address": hex(GATE + 8), "reference": 0},
         target=SignalField(GATE, "value"),
         satisfied=False,
         raw=struct.pack("<IQ3I", 0xB0000008, GATE + 8, 0, 0xFFFFFFFF, 0x0FFF0004).hex(),

@@ -16,6 +16,8 @@ from gpucore.render.view.signals import Signals, comparison
 STATE_STYLES: dict[PacketState, Style] = {"pending": "accent", "consumed": "dim", "unknown": "warn"}
 STATES: dict[PacketState, str] = {"pending": "pending", "consumed": "consumed", "unknown": "state unknown"}
 
+_INFERRED = "no header, type inferred"
+_GLOSSES: dict[tuple[str, Operand], str] = {("retries", 0xFFF): " (for ever)", ("operation", 47): " (add)"}
 _HEX_PER_ROW = 32
 _HEX_PER_WORD = 8
 _TYPES = {
@@ -48,11 +50,9 @@ def _likeness(packet: Packet) -> object:
 
 
 def operands(values: Mapping[str, Operand]) -> str:
-    return ", ".join(_operand(name.replace("_", " "), value) for name, value in values.items())
-
-
-def _operand(name: str, value: Operand) -> str:
-    return f"{name} {'yes' if value else 'no'}" if isinstance(value, bool) else f"{name} {known(value)}"
+    return " ".join(
+        f"{name}={known(value)}{_GLOSSES.get((name, value), '')}" for name, value in values.items()
+    )
 
 
 def hex_dump(raw: str) -> Iterator[Line]:
@@ -102,7 +102,7 @@ class Packets:
             label=f"{names.position(packet)}:",
             style=STATE_STYLES[packet.state],
             text=f"{STATES[packet.state]}, " + (f"dispatch of {name}" if packet.dispatch else _type(packet)),
-            note="(type inferred)" if _is_inferred(packet) else "",
+            note=f"({_INFERRED})" if _is_inferred(packet) else "",
             children=self.details(ring, packet),
         )
 
@@ -175,7 +175,7 @@ def _is_inferred(packet: Packet) -> bool:
 def _caveats(packet: Packet) -> str:
     caveats = listed(
         packet.state != "pending" and STATES[packet.state],
-        _is_inferred(packet) and "type inferred",
+        _is_inferred(packet) and _INFERRED,
     )
     return caveats and f"({caveats})"
 

@@ -24,7 +24,13 @@ _ORIGINS = {
     "outside": "sent from outside",
     "unknown": "taken by thread {tid}",
 }
-_SYMBOLS = {"debug_info": "debug information", "symtab": "symbols", "exports": "stripped", "none": "no file"}
+_SYMBOLS = {
+    "debug_info": "debug information",
+    "symtab": "symbols",
+    "exports": "stripped",
+    "none": "no file",
+    None: "file not needed",
+}
 
 
 def process_section(report: Report, roomy: bool) -> Section:

@@ -27,7 +27,7 @@ class Queues:
         self._packets = Packets(report, signals, detail.all_bytes)
         self._detail = detail
         self._complete = detail.all_packets or detail.foldable
-        self._blamed = {packet.ring for finding in report.findings for packet in finding.packets}
+        self._blamed = [{packet.ring for packet in finding.packets} for finding in report.findings]
 
     def chosen_section(self) -> Section:
         lines = [line for wanted in self._detail.queues for line in self._find(wanted)]
@@ -47,28 +47,30 @@ class Queues:
     def aql_section(self) -> Section:
         queues = self._report.queues
         busy = [queue for queue in queues if _is_busy(queue)]
-        busy.sort(key=lambda queue: (queue.ring not in self._blamed, not queue.errors, -(queue.pending or 0)))
+        busy.sort(key=lambda queue: (self._blame(queue), not queue.errors, -(queue.pending or 0)))
         idle = [queue for queue in queues if not _is_busy(queue)]
         shown = busy + idle if self._complete else busy[:_BRIEF_QUEUES]
         internal = sum(queue.kind == "internal" for queue in queues)
         pending = sum(queue.pending or 0 for queue in queues)
-        note = listed(
+        totals = listed(
             f"{len(queues):,} in all",
             internal and f"{internal} internal",
             pending and f"{plural(pending, 'packet')} pending",
         )
-        lines = [*map(self._queue, shown), *_rest(len(busy), len(idle), len(shown))]
-        return Section(title="Queues", note=note, lines=lines)
+        return _section("Queues", totals, [*map(self._queue, shown)], len(busy), len(idle))
 
     def sdma_section(self) -> Section:
         rings = self._report.sdma_rings
-        busy = sorted(filter(sdma.is_busy, rings), key=lambda ring: ring.ring not in self._blamed)
+        busy = sorted(filter(sdma.is_busy, rings), key=self._blame)
         idle = [ring for ring in rings if not sdma.is_busy(ring)]
         shown = busy + idle if self._complete else busy[:_BRIEF_RINGS]
         xgmi = sum(ring.engine == "xgmi" for ring in rings)
-        note = listed(plural(len(rings), "SDMA ring"), xgmi and f"{xgmi} for xGMI")
-        lines = [*map(self._ring, shown), *_rest(len(busy), len(idle), len(shown))]
-        return Section(title="Copy engines", note=note, lines=lines)
+        totals = listed(plural(len(rings), "SDMA ring"), xgmi and f"{xgmi} for xGMI")
+        return _section("Copy engines", totals, [*map(self._ring, shown)], len(busy), len(idle))
+
+    def _blame(self, owner: Queue | SdmaRing) -> int:
+        """The position of the first finding that names it."""
+        return next((at for at, rings in enumerate(self._blamed) if owner.ring in rings), len(self._blamed))
 
     def _ring(self, ring: SdmaRing) -> Line:
         return sdma.ring_line(ring, self._signals, self._detail)
@@ -108,8 +110,9 @@ class Queues:
         if self._detail.foldable:
             return [view.run(run, self._first_of(ring, run, flag)) for run in runs(packets)]
         waiting = runs([packet for packet in packets if packet.state != "consumed"])
-        lines = [view.run(run) for run in waiting[:_BRIEF_RUNS]]
-        if rest := sum(map(len, waiting[_BRIEF_RUNS:])):
+        shown = waiting if len(waiting) <= _BRIEF_RUNS + 1 else waiting[:_BRIEF_RUNS]
+        lines = [view.run(run) for run in shown]
+        if rest := sum(map(len, waiting[len(shown) :])):
             lines.append(left_out(plural(rest, "more packet"), flag))
         return lines
 
@@ -154,11 +157,10 @@ def _indices(queue: Queue) -> list[Line]:
     return lines
 
 
-def _rest(busy: int, idle: int, shown: int) -> list[Line]:
-    if shown == busy + idle:
-        return []
-    return [
-        left_out(
-            listed(busy > shown and f"{busy - shown:,} more busy", idle and f"{idle:,} idle"), "--packets"
-        )
-    ]
+def _section(title: str, totals: str, lines: list[Line], busy: int, idle: int) -> Section:
+    if not lines:
+        return Section(title=title, note=f"{totals}, idle; --packets shows more")
+    if len(lines) < busy + idle:
+        rest = listed(busy > len(lines) and f"{busy - len(lines):,} more busy", idle and f"{idle:,} idle")
+        lines.append(left_out(rest, "--packets"))
+    return Section(title=title, note=totals, lines=lines)

@@ -16,7 +16,10 @@ _ENGINES = {"host_to_device": "host to device", "device_to_host": "device to hos
 
 
 def is_busy(ring: SdmaRing) -> bool:
-    return any(packet.state != "consumed" for packet in ring.packets)
+    """Or it may be: only a ring that is known to be idle is left out."""
+    if ring.packets:
+        return any(packet.state != "consumed" for packet in ring.packets)
+    return ring.write_index is None or ring.write_index not in (0, ring.read_index)
 
 
 def ring_line(ring: SdmaRing, signals: Signals, detail: Detail) -> Line:
@@ -28,7 +31,7 @@ def ring_line(ring: SdmaRing, signals: Signals, detail: Detail) -> Line:
         label=f"SDMA ring {ring.ring}",
         text=listed(f"on GPU {known(ring.gpu)}", ring.engine and _ENGINES.get(ring.engine, ring.engine))
         + f": {_load(ring)}",
-        note="(inferred)" if is_busy(ring) and None in (ring.read_index, ring.write_index) else "",
+        note="(inferred)" if ring.packets and None in (ring.read_index, ring.write_index) else "",
         children=children,
     )
 
@@ -39,9 +42,9 @@ def _load(ring: SdmaRing) -> str:
         "pending" in states and f"{states.count('pending'):,} pending",
         "unknown" in states and f"{states.count('unknown'):,} of unknown state",
     )
-    if load or states:
-        return load or "idle"
-    return "never used" if ring.write_index == 0 else "no packets read"
+    if is_busy(ring):
+        return load or "cannot tell what is pending"
+    return "never used" if ring.write_index == 0 else "idle"
 
 
 def _indices(ring: SdmaRing) -> list[Line]:
@@ -97,7 +100,7 @@ def _full(ring: Address, packet: SdmaPacket, signals: Signals, detail: Detail) -
         lines.append(Line(text=operands(packet.operands)))
     if target := packet.target:
         verb = "completes" if packet.completes else "polls" if packet.type == "poll" else "writes"
-        lines.append(signals.full(f"{verb} field {target.field} of signal", target.signal))
+        lines.append(signals.full(f"{verb} the {target.field} field of signal", target.signal))
     if detail.all_bytes or packet.type == "unknown":
         lines += hex_dump(packet.raw)
     return Line(

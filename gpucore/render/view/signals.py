@@ -28,9 +28,10 @@ class Signals:
         state = listed(f"is {known(signal.value if signal else None)}", wanted and f"wanted {wanted}")
         return f"{handle} ({state})"
 
-    def full(self, label: str, handle: Address) -> Line:
+    def full(self, label: str, handle: Address, wanted: str = "") -> Line:
         signal = self._by_handle.get(handle)
-        text = f"{handle}: {self._state(signal) if signal else 'not read'}"
+        goal = wanted and f", wanted {wanted}"
+        text = f"{handle}{goal}: {self._state(signal) if signal else 'not read'}"
         return Line(label=label, style="plain", text=text)
 
     def section(self) -> Section:

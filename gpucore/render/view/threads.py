@@ -1,7 +1,8 @@
 """Threads, grouped by stack, and what they wait for."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from gpucore.diagnosis import names
 from gpucore.model.report import Report
@@ -13,11 +14,12 @@ from gpucore.render.view.signals import Signals, comparison
 
 _BRIEF_GROUPS = 4
 _BRIEF_TIDS = 3
-_BRIEF_WAITS = 2
+_BRIEF_WAITS = 1
 _BRIEF_SIGNALS = 3
 _BRIEF_FRAMES = 3
 # The overview starts a stack at the call that enters these libraries.
-_PLUMBING = ("libc.so", "libc-", "libpthread", "libstdc++", "libhsa", "libamdhip", "ld-linux", "[vdso")
+_SYSTEM = ("libc.so", "libc-", "libpthread", "libstdc++", "ld-linux", "[vdso")
+_ROCM = ("libhsa", "libamdhip")
 
 
 class Threads:
@@ -29,29 +31,26 @@ class Threads:
         self._dying = end.tid if end and end.origin in ("fault", "self") else None
 
     def section(self, complete: bool) -> Section:
-        groups = self._groups()
+        waiting = sum(thread.wait is not None and not thread.idle for thread in self._threads)
+        totals = listed(f"{len(self._threads):,} in all", waiting and f"{waiting:,} waiting for a signal")
         if complete:
-            return Section(title="Threads", note=self._totals(), lines=[*map(self._full, groups)])
-        active = [group for group in groups if not group[0].idle]
-        lines = [*map(self._brief, active[:_BRIEF_GROUPS])]
-        others = sum(map(len, active[_BRIEF_GROUPS:]))
-        idle = sum(thread.idle for thread in self._threads)
+            groups = self._groups(self._threads, lambda thread: thread.frames)
+            return Section(title="Threads", note=totals, lines=[*map(self._full, groups)])
+        active = [thread for thread in self._threads if not thread.idle]
+        groups = self._groups(active, self._call_chain)
+        others, idle = sum(map(len, groups[_BRIEF_GROUPS:])), len(self._threads) - len(active)
         rest = listed(
             others and plural(others, "more thread"),
             idle and f"{plural(idle, 'idle thread')} of the runtime",
             bool(active) and "whole stacks",
         )
-        return Section(title="Threads", note=self._totals(), lines=[*lines, left_out(rest, "--threads")])
+        lines = [*map(self._brief, groups[:_BRIEF_GROUPS]), left_out(rest, "--threads")]
+        return Section(title="Threads", note=totals, lines=lines)
 
-    def _totals(self) -> str:
-        waiting = sum(thread.wait is not None and not thread.idle for thread in self._threads)
-        return listed(f"{len(self._threads):,} in all", waiting and f"{waiting:,} waiting for signals")
-
-    def _groups(self) -> list[list[Thread]]:
+    def _groups(self, threads: Sequence[Thread], stack: Callable[[Thread], object]) -> list[list[Thread]]:
         groups: dict[object, list[Thread]] = defaultdict(list)
-        for thread in self._threads:
-            stack = tuple(frame.function or frame.pc for frame in thread.frames[:1]), thread.frames[1:]
-            groups[_activity(thread), thread.tid == self._dying, stack, thread.python_frames].append(thread)
+        for thread in threads:
+            groups[self._activity(thread), stack(thread), thread.python_frames].append(thread)
         return sorted(groups.values(), key=self._rank)
 
     def _rank(self, group: Sequence[Thread]) -> tuple[bool, ...]:
@@ -62,33 +61,52 @@ class Threads:
 
     def _heading(self, group: Sequence[Thread], children: Sequence[Line]) -> Line:
         first = group[0]
-        tids = listed(
-            *(str(thread.tid) for thread in group[:_BRIEF_TIDS]), len(group) > _BRIEF_TIDS and "..."
-        )
+        tids = [str(thread.tid) for thread in group[:_BRIEF_TIDS]]
         return Line(
             label=f"Thread {first.tid}" if len(group) == 1 else plural(len(group), "thread"),
             style="dim" if first.idle else "strong",
-            text=listed(_activity(first), first.tid == self._dying and "ended the process"),
-            note=f"({tids})" if len(group) > 1 else "",
+            text=self._activity(first),
+            note=f"({listed(*tids, len(group) > len(tids) and '...')})" if len(group) > 1 else "",
             children=children,
+        )
+
+    def _activity(self, thread: Thread) -> str:
+        doing = listed(
+            "ended the process" if thread.tid == self._dying else _state(thread),
+            thread.hip_call and f"in {thread.hip_call}",
+            separator=" ",
+        )
+        return listed(
+            thread.role == "runtime" and "of the runtime",
+            doing,
+            thread.exiting and "running exit handlers",
+            thread.holds_gil and "holds the GIL",
         )
 
     def _brief(self, group: Sequence[Thread]) -> Line:
         waits = Counter(filter(None, map(self._awaited, group))).most_common()
 
         def wait_line(entry: tuple[str, int]) -> Line:
-            return Line(
-                label="for", style="warn", text=entry[0], note=f"({entry[1]} of them)" * (len(waits) > 1)
-            )
+            share = f"({plural(entry[1], 'thread')})" if len(waits) > 1 else ""
+            return Line(label="for", style="warn", text=entry[0], note=share)
 
         lines = capped(waits, _BRIEF_WAITS, wait_line, "wait", "--threads")
         first = group[0]
         if first.frames:
-            lines.append(Line(label="in", style="plain", text=_call_chain(first.frames)))
+            lines.append(Line(text=f"in {self._call_chain(first)}"))
         if first.python_frames:
             calls = map(_python_frame, first.python_frames[:_BRIEF_FRAMES])
-            lines.append(Line(label="in Python", style="plain", text=" < ".join(calls)))
+            lines.append(Line(text=f"in Python {' < '.join(calls)}"))
         return self._heading(group, lines)
+
+    def _call_chain(self, thread: Thread) -> str:
+        inside_rocm = thread.role == "runtime" or thread.tid == self._dying
+        plumbing = _SYSTEM if inside_rocm else _SYSTEM + _ROCM
+        own = (at for at, frame in enumerate(thread.frames) if not (frame.library or "").startswith(plumbing))
+        start = max(next(own, 0) - 1, 0)
+        frames = thread.frames[start : start + _BRIEF_FRAMES]
+        guessed = any(frame.guessed for frame in frames)
+        return listed(" < ".join(map(_call, frames)), guessed and "(guessed)", separator=" ")
 
     def _awaited(self, thread: Thread) -> str:
         if (wait := thread.wait) is None:
@@ -132,10 +150,7 @@ class Threads:
         if other := self._other_wait(thread):
             yield Line(label="waits for", style="warn", text=other)
         if wait := thread.wait:
-            signals = [
-                self._signals.full(f"for {_goal(each) or '?'} on signal", each.handle)
-                for each in wait.signals
-            ]
+            signals = [self._signals.full("signal", each.handle, _goal(each)) for each in wait.signals]
             yield Line(
                 label="waits:",
                 style="warn",
@@ -145,19 +160,16 @@ class Threads:
             )
 
 
-def _activity(thread: Thread) -> str:
+def _state(thread: Thread) -> str:
+    if thread.idle:
+        return "idle"
     if thread.wait:
-        doing = "asleep" if thread.wait.sleeping else "spinning"
-    elif thread.lock or thread.full_ring:
-        doing = "blocked"
-    else:
-        doing = f"in system call {thread.syscall}" if thread.syscall else "" if thread.frames else "no stack"
-    return listed(
-        thread.role == "runtime" and ("the runtime's, idle" if thread.idle else "the runtime's"),
-        listed(doing, thread.hip_call and f"in {thread.hip_call}", separator=" "),
-        thread.exiting and "running exit handlers",
-        thread.holds_gil and "holds the GIL",
-    )
+        return "asleep" if thread.wait.sleeping else "spinning"
+    if thread.lock or thread.full_ring:
+        return "blocked"
+    if thread.syscall:
+        return f"in system call {thread.syscall}"
+    return "" if thread.frames else "without a readable stack"
 
 
 def _goal(signal: AwaitedSignal) -> str:
@@ -185,14 +197,10 @@ def _event(event: Event) -> Line:
     )
 
 
-def _call_chain(frames: Sequence[Frame]) -> str:
-    own = (depth for depth, frame in enumerate(frames) if not (frame.library or "").startswith(_PLUMBING))
-    start = max(next(own, 0) - 1, 0)
-    calls = []
-    for frame in frames[start : start + _BRIEF_FRAMES]:
-        name = names.kernel(frame.function.removesuffix(" const")) if frame.function else _location(frame)
-        calls.append(listed(name, frame.guessed and "(guessed)", separator=" "))
-    return " < ".join(calls)
+def _call(frame: Frame) -> str:
+    if frame.function:
+        return names.kernel(frame.function.removesuffix(" const"))
+    return re.sub(r"\.so[^+]*", "", _location(frame))
 
 
 def _location(frame: Frame) -> str:
@@ -200,7 +208,7 @@ def _location(frame: Frame) -> str:
 
 
 def _full_frame(number: int, frame: Frame) -> Line:
-    source = frame.file and f"at {frame.file}:{known(frame.line)}"
+    source = frame.file and f"at {frame.file.rpartition('/')[2]}:{known(frame.line)}"
     remarks = listed(
         frame.library and _location(frame), frame.inlined and "inlined", frame.guessed and "guessed"
     )

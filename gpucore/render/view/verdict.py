@@ -52,7 +52,8 @@ class Answer(Struct, frozen=True, kw_only=True):
         lines = [Line(text=self.summary)]
         if self.alternatives:
             lines.append(Line(label="Could also be:", text=self.alternatives))
-        lines += self.evidence
+        if self.evidence:
+            lines.append(Line(label="Evidence:", children=self.evidence))
         if self.next_step:
             lines.append(Line(label="Next:", style="accent", text=self.next_step))
         return Section(title=self.title, style=self.style, note=self.note, lines=lines)
