@@ -12,7 +12,7 @@ from msgspec import DecodeError, Raw, msgpack
 from gpucore.files import atomic_write
 from gpucore.version import __version__
 
-FORMAT = 2  # raise it whenever a cached record, or the way one is worked out, changes
+FORMAT = 3  # raise it whenever a cached record, or the way one is worked out, changes
 MAX_FILES = 512
 MAX_FILE_BYTES = 32 << 20
 

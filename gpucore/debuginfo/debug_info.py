@@ -39,7 +39,7 @@ class DebugInfo:
         return self._remember(f"type {type_id}", Type | None, lambda: self._types.read(type_id))
 
     def function_at(self, address: int) -> Function | None:
-        unit = _covering(self._remember("units", list[Span], lambda: self._functions.unit_spans()), address)
+        unit = self._unit_at(address)
         if unit is None:
             return None
         found = _covering(
@@ -55,6 +55,15 @@ class DebugInfo:
             self._places[address] = _place(function, address) if function else None
         return self._places[address]
 
+    def line(self, address: int) -> tuple[str | None, int | None]:
+        """File and line where DWARF has no function: in a thunk, or one that gcc merged with its twin."""
+        if (unit := self._unit_at(address)) is None:
+            return None, None
+        found = self._remember(
+            f"line {address}", tuple[str, int] | None, lambda: self._functions.line(unit, address)
+        )
+        return found or (None, None)
+
     def variables(self, scope_id: int, names: frozenset[str]) -> list[Variable]:
         """Those of a scope's variables that have one of these names, inner blocks' after outer ones'."""
         key = f"variables {scope_id} {' '.join(sorted(names))}"
@@ -69,6 +78,9 @@ class DebugInfo:
     def call_sites(self, function: Function) -> list[CallSite]:
         own = function.scopes[0].id
         return self._remember(f"calls {own}", list[CallSite], lambda: self._locations.call_sites(own)) or []
+
+    def _unit_at(self, address: int) -> int | None:
+        return _covering(self._remember("units", list[Span], lambda: self._functions.unit_spans()), address)
 
     @cached_property
     def _dwarf(self) -> "Dwarf":

@@ -17,13 +17,14 @@ def describe(frame: StackFrame) -> list[Location]:
     module = frame.module
     if module is None:
         return [Location()]
-    pc = frame.lookup_pc
-    place = module.debug_info.place(pc - module.bias) if module.debug_info else None
-    if place is None:
+    pc, info = frame.lookup_pc, module.debug_info
+    if info is None:
         return [Location(module.function_name(pc))]
+    if (place := info.place(pc - module.bias)) is None:
+        return [Location(module.function_name(pc), *info.line(pc - module.bias))]
     *inlined, own = place.scopes
     locations, file, line = [], place.file, place.line
     for scope in inlined:
         locations.append(Location(scope.name, file, line, inlined=True))
-        file, line = scope.call_file, scope.call_line
+        file, line = scope.call_file if scope.call_line else None, scope.call_line
     return [*locations, Location(own.name or module.function_name(pc), file, line)]

@@ -8,7 +8,7 @@ from gpucore.debuginfo.elf import SymbolTable
 
 MAX_ALIASES = 16
 
-_TOKEN = re.compile(r"\boperator\b ?(?:\(\)|[^(\s]*)|\(anonymous namespace\)|[^<>(){} ]+|.")
+_TOKEN = re.compile(r"operator\b ?(?:\(\)|[^(\s]*)|\(anonymous namespace\)|::|[^<>(){}: ]+|.")
 
 
 class FunctionNames:
@@ -37,8 +37,8 @@ def short_name(symbol: str) -> str:
     for token in _TOKEN.findall(demangle(symbol)):
         if not depth and token == "(":
             in_parameters = True
-        elif not depth and in_parameters and "::" in token:  # what follows is local to that function
-            in_parameters, token = False, token[token.index("::") :]
+        elif not depth and in_parameters and token == "::":  # what follows is local to that function
+            in_parameters = False
         depth += (token in ("<", "(", "{")) - (token in (">", ")", "}"))
         if not in_parameters:
             name = "" if token == " " and not depth and "operator" not in name else name + token

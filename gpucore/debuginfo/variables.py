@@ -84,7 +84,7 @@ class _FunctionMachine(Machine):
         if entry == self.function.entry:
             return [entered]
         between = self.info.function_at(entry)
-        if between is None or not depth or next(self._budget, None) is None:
+        if between is None or between.entry != entry or not depth or next(self._budget, None) is None:
             raise Unknown
         jumps = (jump for jump in self.info.call_sites(between) if jump.tail)
         return [route for jump in jumps for route in self._routes(jump, entered, depth - 1)]

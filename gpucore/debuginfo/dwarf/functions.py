@@ -36,9 +36,7 @@ class Functions:
 
     def read(self, function_id: int) -> Function:
         die = self._dwarf.die(function_id)
-        if die.unit not in self._line_tables:
-            self._line_tables[die.unit] = LineTable(die.unit)
-        table = self._line_tables[die.unit]
+        table = self._line_table(die.unit)
         scopes = tuple(
             Scope(
                 scope.id,
@@ -52,6 +50,18 @@ class Functions:
         rows = [row for start, end in sorted(scopes[0].ranges) for row in table.rows(start, end)]
         files = {number: path for _, number, _ in rows if (path := table.file(number))}
         return Function(scopes[0].ranges[0][0], scopes, files, tuple(rows))
+
+    def line(self, unit_offset: int, address: int) -> tuple[str, int] | None:
+        table = self._line_table(self._dwarf.unit_at(unit_offset))
+        for _, number, line in table.rows(address, address + 1):
+            if line > 0 and (file := table.file(number)):
+                return file, line
+        return None
+
+    def _line_table(self, unit: Unit) -> LineTable:
+        if unit not in self._line_tables:
+            self._line_tables[unit] = LineTable(unit)
+        return self._line_tables[unit]
 
     def _name(self, scope: Die) -> str | None:
         origin = scope.reference(At.ABSTRACT_ORIGIN) or scope

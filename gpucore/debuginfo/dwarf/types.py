@@ -180,4 +180,6 @@ def _field(die: Die) -> Field | None:
         if not offset.startswith(_PLUS_UCONST):
             return None
         offset = uleb(memoryview(offset), 1)[0]
-    return Field(die.text(At.NAME) or "", offset, kind.id, die.tag == Tag.INHERITANCE)
+    # gcc calls the vtable pointer _vptr.Class, and clang _vptr$Class.
+    name = re.sub(r"^_vptr[.$].*", "_vptr", die.text(At.NAME) or "")
+    return Field(name, offset, kind.id, die.tag == Tag.INHERITANCE)

@@ -1,0 +1,3 @@
+#include "shapes.h"
+
+int main(int, char** argv) { return shapes::run(argv[1]) == 0; }
