@@ -28,9 +28,10 @@ def compare(
     from gpucore.cli.output import Output
     from gpucore.cli.stderr import progress_display, warn
     from gpucore.diagnosis.compare import compare as compare_reports
-    from gpucore.render.compare import print_comparison
+    from gpucore.render.compare import sections
     from gpucore.render.inert import inert
     from gpucore.render.json import to_json
+    from gpucore.render.text import write_text
 
     destination = Output(output, form, inputs=(*cores, rocr))
     if len(cores) < 2:
@@ -49,4 +50,4 @@ def compare(
         if destination.form == "json":
             stream.write(to_json(comparison))
         else:
-            print_comparison(comparison, stream)
+            write_text(sections(comparison), stream)

@@ -61,7 +61,7 @@ def _has_moved(old: Ring, earlier: Report, ring: Ring, later: Report) -> bool:
         return False
     old_head, head = _head(old, earlier), _head(ring, later)
     if old_head:
-        return head is None or _identity(head) != _identity(old_head)
+        return _identity(head) != _identity(old_head) if head else _is_drained(ring)
     return head is None and _identity(old.packets[-1]) != _identity(ring.packets[-1])
 
 
@@ -102,13 +102,13 @@ def _conclude(
     # A ring that stands still may only be waiting for one that moves, so the root causes decide.
     lasting = [finding for finding in later.findings if _lasts(finding, earlier, still)]
     if lasting:
-        opening = f"Stuck, though {plural(moved, 'other ring')} moved." if moved else "Stuck: nothing moved."
+        opening = f"Stuck: {plural(moved, 'other ring')} moved." if moved else "Stuck: nothing moved."
         doubt = " Work that takes longer than the time between the snapshots looks the same."
         return "stuck", f"{opening} Both snapshots show this: {lasting[0].summary}" + (
             doubt if lasting[0].cause in _WAITS_ON_WORK else ""
         )
     if moved and later.findings and later.findings[0].cause not in _WAITS_ON_WORK:
-        return "unknown", f"{plural(moved, 'ring')} moved, and then: {later.findings[0].summary}"
+        return "unknown", f"Changed: {plural(moved, 'ring')} moved, up to this: {later.findings[0].summary}"
     if moved:
         rest = f"; {len(still):,} with work stood still" if still else ""
         return "moving", f"Slow at worst, not stuck: {plural(moved, 'ring')} moved{rest}."

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 
 from msgspec.structs import replace
 
+from gpucore.diagnosis import names
 from gpucore.diagnosis.launch import host_of, rank_of, world_size_of
 from gpucore.model.compare import Ranks, Standing
 from gpucore.model.findings import Finding
@@ -66,23 +67,24 @@ def _position(report: Report, finding: Finding) -> int | None:
 
 
 def _waits_for_peers(report: Report) -> bool:
-    return any("collective" in hint.kind for hint in report.hints)
+    running = any(finding.cause == "unfinished_kernel" for finding in report.findings[:1])
+    return running and any(hint.kind == "collective" for hint in report.hints)
 
 
 def _judge(known: Sequence[Standing], in_collective: set[str]) -> tuple[list[Standing], str]:
     if len(known) < 2:
         return [], "Cannot tell: fewer than two of these cores show where their process stands."
-    if len({_place(each) for each in known}) == 1:
+    if len({(each.state, each.kernel) for each in known}) == 1:
         return _judge_positions(known, in_collective)
-    odd = [each for each in known if each.core not in in_collective]
+    flags = minority([(each.state, each.kernel) for each in known])
+    if not any(flags):
+        flags = [each.core not in in_collective for each in known]
+    odd = [each for each, differs in zip(known, flags, strict=True) if differs]
     if len(odd) in (0, len(known)):
-        flags = minority([(each.state, each.kernel) for each in known])
-        odd = [each for each, differs in zip(known, flags, strict=True) if differs]
-    if not odd:
         return [], "No rank stands out: they are in different places, and none of those holds a majority."
     others = [each for each in known if each not in odd]
     places = " or ".join(sorted({_place(each) for each in others}))
-    return odd, f"{_opening(odd)}: {_place(odd[0])}, against {places} in {plural(len(others), 'other')}."
+    return odd, f"{_opening(odd)} {_place(odd[0])}, against {places} in {plural(len(others), 'other')}."
 
 
 def _judge_positions(known: Sequence[Standing], in_collective: set[str]) -> tuple[list[Standing], str]:
@@ -95,17 +97,17 @@ def _judge_positions(known: Sequence[Standing], in_collective: set[str]) -> tupl
     odd = [each for (each, _), differs in zip(placed, flags, strict=True) if differs]
     lead = placed[flags.index(True)][1] - placed[flags.index(False)][1]
     distance = f"{plural(abs(lead), 'packet')} {'ahead of' if lead > 0 else 'behind'}"
-    return odd, f"{_opening(odd)}: {_place(odd[0])} like the others, but {distance} them."
+    return odd, f"{_opening(odd)} {_place(odd[0])} like the others, but {distance} them."
 
 
 def _opening(odd: Sequence[Standing]) -> str:
-    names = [each.core if each.rank is None else f"rank {each.rank}" for each in odd[:MAX_NAMED]]
+    labels = [each.core if each.rank is None else f"rank {each.rank}" for each in odd[:MAX_NAMED]]
     if len(odd) == 1:
-        return f"The odd one out is {names[0]}"
+        return f"The odd one out is {labels[0]}: it shows"
     rest = f" and {len(odd) - MAX_NAMED:,} more" if len(odd) > MAX_NAMED else ""
-    return f"The odd ones out are {', '.join(names)}{rest}. The first"
+    return f"The odd ones out are {', '.join(labels)}{rest}: the first shows"
 
 
 def _place(standing: Standing) -> str:
     state = standing.state.replace("_", " ")
-    return f"{state} ({standing.kernel.name})" if standing.kernel else state
+    return f"{state} ({names.kernel(standing.kernel.name)})" if standing.kernel else state

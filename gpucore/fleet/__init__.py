@@ -1,1 +1,1 @@
-"""Many cores: discovery, signatures, the store and the workers."""
+"""Many cores: finding them, analysing each in isolation, and keeping and summing up the results."""

@@ -30,7 +30,7 @@ class Progress(Struct, frozen=True, kw_only=True):
     earlier: str
     later: str
     status: Literal["stuck", "moving", "idle", "unknown"]
-    summary: str
+    summary: str  # the answer, a colon, and its grounds
     rings: tuple[RingProgress, ...]
 
 
@@ -48,7 +48,7 @@ class Standing(Struct, frozen=True, kw_only=True):
 
 
 class Ranks(Struct, frozen=True, kw_only=True):
-    summary: str
+    summary: str  # the answer, a colon, and its grounds
     standings: tuple[Standing, ...]  # by rank
     missing: tuple[int, ...]  # ranks below WORLD_SIZE that have no core here
 

@@ -1,79 +1,70 @@
-"""A comparison as text."""
+"""A comparison in outline."""
 
 from collections.abc import Iterator
-from typing import TextIO
 
-from rich.text import Text
-
+from gpucore.diagnosis import names
 from gpucore.model.compare import Comparison, Progress, Ranks, RingProgress, Standing
 from gpucore.model.wording import plural
-from gpucore.render.console import console
-from gpucore.render.inert import inert
+from gpucore.render.outline import Line, Section, Style, capped, listed
 
-MAX_ROWS = 20
+MAX_ROWS = 16
 
-_STYLES = {"stuck": "red", "still": "red", "moving": "green", "moved": "green", "unknown": "yellow"}
-
-
-def print_comparison(comparison: Comparison, stream: TextIO) -> None:
-    sections = [_rank_lines(comparison.ranks)] if comparison.ranks else []
-    sections += map(_progress_lines, comparison.progress)
-    console(stream).print(Text("\n\n").join(Text("\n").join(section) for section in sections))
+_STYLES: dict[str, Style] = {"stuck": "bad", "still": "bad", "moving": "good", "moved": "good"}
 
 
-def _line(text: str, style: str = "") -> Text:
-    return Text(inert(text), style)
+def sections(comparison: Comparison) -> Iterator[Section]:
+    if comparison.ranks:
+        yield from _ranks(comparison.ranks)
+    for progress in comparison.progress:
+        yield from _progress(progress)
 
 
-def _progress_lines(progress: Progress) -> Iterator[Text]:
-    yield _line(progress.summary, f"bold {_STYLES.get(progress.status, '')}")
-    yield _line(f"From {progress.earlier} to {progress.later}", "dim")
+def _progress(progress: Progress) -> Iterator[Section]:
+    heading, _, rest = progress.summary.partition(": ")
+    yield Section(title=heading, style=_STYLES.get(progress.status, "strong"), lines=[Line(text=rest)])
     busy = [ring for ring in progress.rings if ring.status != "idle"]
     busy.sort(key=lambda ring: ring.status != "still")
-    for ring in busy[:MAX_ROWS]:
-        yield _line(f"  {ring.status:<8}", _STYLES[ring.status]) + _line(_ring(ring))
-    if len(busy) > MAX_ROWS:
-        yield _line(f"  and {len(busy) - MAX_ROWS:,} more; --format json lists all", "dim")
+    lines = capped(busy, MAX_ROWS, _ring, "ring", "--format json")
     if idle := len(progress.rings) - len(busy):
-        yield _line(f"  {'idle':<8}{plural(idle, 'ring')}", "dim")
+        lines.append(Line(note=plural(idle, "idle ring")))
+    yield Section(title="Rings", note=f"from {progress.earlier} to {progress.later}", lines=lines)
 
 
-def _ring(ring: RingProgress) -> str:
+def _ring(ring: RingProgress) -> Line:
     name, unit = ("queue", "packet") if ring.kind == "queue" else ("SDMA ring", "byte")
-    facts = [
-        f"by {plural(ring.advanced, unit)}" if ring.advanced else None,
-        f"{ring.pending:,} pending" if ring.pending is not None else "not all of it is in the dumps",
-        f"at {ring.at}" if ring.at else None,
-    ]
+    facts = listed(
+        ring.advanced and f"by {plural(ring.advanced, unit)}",
+        "not all of it is in the dumps" if ring.pending is None else f"{ring.pending:,} pending",
+        ring.at and f"at {names.kernel(ring.at)}",
+    )
     gpu = "" if ring.gpu is None else f"GPU {ring.gpu} "
-    return f"{gpu}{name} {ring.ring:#x}: {', '.join(filter(None, facts))}"
+    text = f"{gpu}{name} {ring.ring:#x}: {facts}"
+    return Line(label=ring.status, style=_STYLES.get(ring.status, "warn"), text=text)
 
 
-def _rank_lines(ranks: Ranks) -> Iterator[Text]:
-    yield _line(ranks.summary, "bold")
+def _ranks(ranks: Ranks) -> Iterator[Section]:
+    heading, _, rest = ranks.summary.partition(": ")
     standings = sorted(ranks.standings, key=lambda each: not each.odd)
-    for standing in standings[:MAX_ROWS]:
-        yield Text()
-        yield _line(_who(standing), "bold red" if standing.odd else "bold")
-        yield _line(f"  {standing.summary if standing.odd else _where(standing)}")
-    if len(standings) > MAX_ROWS:
-        yield _line(f"and {len(standings) - MAX_ROWS:,} more; --format json lists all", "dim")
+    yield Section(title=heading, style="bad" if standings[0].odd else "strong", lines=[Line(text=rest)])
+    lines = capped(standings, MAX_ROWS, _standing, "rank", "--format json")
     if ranks.missing:
-        listed = ", ".join(map(str, ranks.missing[:MAX_ROWS]))
-        rest = f" and {len(ranks.missing) - MAX_ROWS:,} more" if len(ranks.missing) > MAX_ROWS else ""
-        yield Text()
-        yield _line(f"No core was given for rank {listed}{rest}.", "yellow")
+        more = len(ranks.missing) - MAX_ROWS
+        numbers = listed(*map(str, ranks.missing[:MAX_ROWS]), more > 0 and f"and {more:,} more")
+        lines.append(Line(label="no core", style="warn", text=f"rank {numbers}"))
+    yield Section(title="Ranks", lines=lines)
 
 
-def _who(standing: Standing) -> str:
-    host = f" on {standing.host}" if standing.host else ""
-    return standing.core + host if standing.rank is None else f"Rank {standing.rank}{host}: {standing.core}"
-
-
-def _where(standing: Standing) -> str:
-    facts = [
+def _standing(standing: Standing) -> Line:
+    place = listed(
         standing.state.replace("_", " "),
-        standing.kernel.name if standing.kernel else None,
-        None if standing.position is None else f"at packet {standing.position:,}",
-    ]
-    return ", ".join(filter(None, facts))
+        names.kernel(standing.kernel.name) if standing.kernel else None,
+        standing.position is not None and f"at packet {standing.position:,}",
+    )
+    name = standing.core if standing.rank is None else f"rank {standing.rank}"
+    return Line(
+        label=name + (f" on {standing.host}" if standing.host else ""),
+        style="bad" if standing.odd else "strong",
+        text=place,
+        note="" if standing.rank is None else standing.core,
+        children=[Line(text=standing.summary)] if standing.odd or standing.state == "unknown" else [],
+    )

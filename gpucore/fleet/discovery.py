@@ -1,0 +1,102 @@
+"""The regular files under some folders, and whether each is finished."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpucore.errors import GpucoreError
+from gpucore.model.scan import Skipped
+
+QUIET_SECONDS = 2  # for which a damaged file must have been unchanged, or it may just be unfinished
+
+
+class File(NamedTuple):
+    path: bytes
+    stamp: str  # changes when the file does
+    modified: float
+    inode: tuple[int, int]  # with its device
+
+    @classmethod
+    def of(cls, path: bytes, status: os.stat_result) -> "File":
+        stamp = f"{status.st_size}:{status.st_mtime_ns}"
+        return cls(path, stamp, status.st_mtime, (status.st_dev, status.st_ino))
+
+
+def as_path(path: bytes) -> Path:
+    return Path(os.fsdecode(path))
+
+
+def shown(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")
+
+
+def resolve_roots(folders: Sequence[Path]) -> tuple[bytes, ...]:
+    """Each ends in a slash. One folder gives the same paths however it is named."""
+    for folder in folders:
+        if folder.is_file():
+            raise GpucoreError(f"{folder} is not a directory; for one core, run `gpucore analyze`")
+        os.scandir(folder).close()  # a mistake in a crontab must not look like a quiet night
+    return tuple({os.fsencode(folder.resolve()).rstrip(b"/") + b"/": None for folder in folders})
+
+
+def walk(roots: tuple[bytes, ...]) -> Iterator[File | Skipped]:
+    """Links to folders are not followed, nor links to files that the walk reaches anyway."""
+    folders = [root for root in roots if not any(root != other and root.startswith(other) for other in roots)]
+    while folders:
+        folder = folders.pop()
+        try:
+            with os.scandir(folder) as entries:
+                for entry in entries:
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    elif not (entry.is_symlink() and os.path.realpath(entry.path).startswith(roots)):
+                        yield from _regular_file(entry)
+        except OSError as error:
+            yield Skipped(shown(folder), str(error.strerror))
+
+
+def _regular_file(entry: os.DirEntry[bytes]) -> Iterator[File | Skipped]:
+    try:
+        status = entry.stat()
+    except OSError as error:
+        if not (entry.is_symlink() or isinstance(error, FileNotFoundError)):
+            yield Skipped(shown(entry.path), str(error.strerror))
+        return
+    if stat.S_ISREG(status.st_mode):
+        yield File.of(entry.path, status)
+
+
+def has_changed(file: File) -> bool:
+    """A file that has been deleted since has not."""
+    with suppress(OSError):
+        return File.of(file.path, as_path(file.path).stat()).stamp != file.stamp
+    return False
+
+
+def wait_until_quiet(file: File) -> None:
+    """Gives a writer that this machine cannot see, such as the kernel or another host, time to show."""
+    age = time.time() - file.modified
+    if 0 <= age < QUIET_SECONDS:
+        time.sleep(QUIET_SECONDS - age)
+
+
+def open_for_writing() -> set[tuple[int, int]]:
+    """The inodes that processes on this machine have open for writing, as far as we may see."""
+    inodes: set[tuple[int, int]] = set()
+    for process in Path("/proc").iterdir():
+        if process.name.isdigit():
+            with suppress(OSError):
+                inodes.update(_written_by(process))
+    return inodes
+
+
+def _written_by(process: Path) -> Iterator[tuple[int, int]]:
+    for link in (process / "fd").iterdir():
+        with suppress(OSError):
+            if link.lstat().st_mode & stat.S_IWUSR:  # a link's mode is the mode it was opened in
+                status = link.stat()
+                yield status.st_dev, status.st_ino

@@ -1,0 +1,77 @@
+"""Host cores and GPU cores into pairs. A GPU core records no pid, so names suggest and headers decide."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+
+from gpucore.dump.elf import CoreFile
+from gpucore.dump.notes import read_identity
+from gpucore.dump.pairing import belong_together, names_disagree
+from gpucore.dump.sniff import peek
+from gpucore.fleet.discovery import File, as_path
+
+MAX_CANDIDATES = 32  # host cores that are tried for one GPU core, for each kind of clue
+
+_SUFFIXES = re.compile(rb"(\.gpu)?(\.(zst|lz4|xz|gz|bz2))?$")
+_NUMBER = re.compile(rb"\d+")
+
+
+def pair(
+    hosts: Iterable[File], gpu_cores: Iterable[File], pids: Mapping[bytes, int | None]
+) -> dict[File, File]:
+    """Each host core's partner. `pids` has those of the host cores that were analysed before."""
+    by_clue: dict[object, list[File]] = defaultdict(list)
+    for host in hosts:
+        pid = pids[host.path] if host.path in pids else _read_pid(host)
+        for clue in _clues(host, [pid] if pid else _numbers(host)):
+            by_clue[clue].append(host)
+    pairs: dict[File, File] = {}
+    for gpu_core in gpu_cores:
+        for host in _candidates(gpu_core, by_clue, pairs):
+            if _fit(host, gpu_core):
+                pairs[host] = gpu_core
+                break
+    _headers.cache_clear()
+    return pairs
+
+
+def _clues(file: File, pids: list[int]) -> list[object]:
+    """What the two halves may share, best first. ROCr adds .gpu to the core's name, or writes gpucore.PID."""
+    folder = _folder(file)
+    return [_SUFFIXES.sub(b"", file.path), *((folder, pid) for pid in pids), *pids, folder]
+
+
+def _candidates(
+    gpu_core: File, by_clue: Mapping[object, list[File]], taken: Mapping[File, File]
+) -> Iterator[File]:
+    for clue in _clues(gpu_core, _numbers(gpu_core)):
+        free = [host for host in by_clue.get(clue, ()) if host not in taken]
+        free.sort(
+            key=lambda host: (_folder(host) != _folder(gpu_core), abs(host.modified - gpu_core.modified))
+        )
+        yield from free[:MAX_CANDIDATES]
+
+
+def _fit(host: File, gpu_core: File) -> bool:
+    one, other = _headers(host), _headers(gpu_core)
+    return bool(one and other and belong_together(one, other) and not names_disagree(one, other))
+
+
+@lru_cache(2 * MAX_CANDIDATES)
+def _headers(file: File) -> CoreFile | None:
+    return peek(as_path(file.path))
+
+
+def _read_pid(host: File) -> int | None:
+    core = _headers(host)
+    return read_identity(core.notes)[0] if core else None
+
+
+def _folder(file: File) -> bytes:
+    return file.path[: file.path.rindex(b"/") + 1]
+
+
+def _numbers(file: File) -> list[int]:
+    name = _SUFFIXES.sub(b"", file.path.removeprefix(_folder(file)))
+    return [int(digits) for digits in _NUMBER.findall(name)]

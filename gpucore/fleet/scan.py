@@ -1,0 +1,168 @@
+"""One scan: find the dumps, analyse those that the store has no result for, and sum up."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
+
+from gpucore.dump.sniff import DumpKind, sniff
+from gpucore.fleet import discovery, summary
+from gpucore.fleet.discovery import File, as_path, shown
+from gpucore.fleet.executors import Runner
+from gpucore.fleet.ledger import Ledger
+from gpucore.fleet.pairing import pair
+from gpucore.fleet.signature import ANALYZER
+from gpucore.fleet.store import Row, Store
+from gpucore.fleet.task import Failure, Outcome, Settings, Task
+from gpucore.model.scan import Core, Scan, Skipped
+
+Progress = Callable[[int, int], None]  # cores done, cores to do
+
+UNFINISHED = "still being written"
+
+
+def scan(
+    roots: tuple[bytes, ...], store: Store, run: Runner, settings: Settings, force: bool, progress: Progress
+) -> Scan:
+    """The caller marks the buckets as reported once it has written the result."""
+    found = list(discovery.walk(roots))
+    skipped = [each for each in found if isinstance(each, Skipped)]
+    files = sorted(each for each in found if isinstance(each, File))
+    kinds = _classify(files, roots, store, force, skipped)
+    dumps = {file: DumpKind[kind] for file, kind in kinds.items() if kind}
+    ledger = Ledger(store, settings, {file.path for file in dumps})
+    work = _Work(dumps, ledger, force)
+    for plan in (work.host_cores, work.lone_gpu_cores):
+        work.do(plan(), run, settings, progress)
+    cores = dict(work.cores())
+    groups = summary.group_by_incident(ledger.rows.values())
+    return Scan(
+        time=summary.utc(int(time.time())),
+        buckets=tuple(summary.buckets(store, groups)),
+        suspect_gpus=tuple(summary.suspect_gpus(groups)),
+        incidents=tuple(summary.incidents(groups)),
+        cores=tuple(cores.values()),
+        elsewhere=tuple(
+            _core(row, "stored", None) for row in ledger.rows.values() if row.report and row.id not in cores
+        ),
+        skipped=(*skipped, *(Skipped(shown(file.path), UNFINISHED) for file in sorted(work.unfinished))),
+        ignored=len(kinds) - len(dumps),
+    )
+
+
+def _classify(
+    files: Sequence[File], roots: tuple[bytes, ...], store: Store, force: bool, skipped: list[Skipped]
+) -> dict[File, str | None]:
+    """The name of each file's kind. Those that cannot be read are added to `skipped`."""
+    known, new = store.kinds(ANALYZER), {}
+    kinds = {}
+    for file in files:
+        stamp, name = known.pop(file.path, (None, None))
+        if force or stamp != file.stamp:
+            try:
+                kind = sniff(as_path(file.path))
+            except OSError as error:
+                skipped.append(Skipped(shown(file.path), str(error.strerror)))
+                continue
+            name = kind.name if kind else None
+            new[file.path] = (file.stamp, name)
+        kinds[file] = name
+    store.update_kinds(ANALYZER, new, gone=[path for path in known if path.startswith(roots)])
+    return kinds
+
+
+class _Work:
+    """What there is to analyse, and what became of it."""
+
+    def __init__(self, dumps: dict[File, DumpKind], ledger: Ledger, force: bool) -> None:
+        self._dumps = dumps
+        self._ledger = ledger
+        self._due = {file for file in dumps if force or not ledger.is_current(file)}
+        self._gpu_cores = [file for file, kind in dumps.items() if kind is DumpKind.GPU]
+        self._reasons: dict[File, str | None] = {}  # of those done; None unless it failed
+        self._total = 0
+        self.unfinished: set[File] = set()
+
+    def host_cores(self) -> dict[File, File | None]:
+        """Each with its partner. One that was done alone is due again when its partner arrives."""
+        plan: dict[File, File | None] = {
+            file: None for file, kind in self._dumps.items() if file in self._due and kind is not DumpKind.GPU
+        }
+        free = {(file.path, file.stamp): file for file in self._gpu_cores}
+        due, alone, pids = [], [], {}
+        for host in (file for file, kind in self._dumps.items() if kind is DumpKind.HOST):
+            if host in plan:
+                due.append(host)
+            elif row := self._ledger.row_of(host):
+                pids[host.path] = row.pid
+                if not free.pop((row.gpu_core or b"", row.gpu_core_stamp or ""), None):
+                    alone.append(host)
+        if due and free:
+            plan.update(pair(due, free.values(), pids))
+        taken = set(plan.values())
+        if arrivals := [file for file in self.lone_gpu_cores() if file not in taken]:
+            plan.update(pair(alone, arrivals, pids))
+        return plan
+
+    def lone_gpu_cores(self) -> dict[File, File | None]:
+        partners = self._ledger.partners()
+        return {
+            file: None
+            for file in self._gpu_cores
+            if file in self._due and file not in self.unfinished and (file.path, file.stamp) not in partners
+        }
+
+    def do(self, plan: dict[File, File | None], run: Runner, settings: Settings, progress: Progress) -> None:
+        writing = discovery.open_for_writing() if plan else set()
+        ready = {}
+        for file, partner in plan.items():
+            halves = [file, partner] if partner else [file]
+            if any(half.inode in writing or discovery.has_changed(half) for half in halves):
+                self.unfinished.update(halves)
+            else:
+                ready[file.path] = halves
+        tasks = (
+            Task(path=path, gpu_core=rest[0].path if rest else None, analyzer=ANALYZER, settings=settings)
+            for path, (_, *rest) in ready.items()
+        )
+        self._total += len(ready)
+        for task, outcome in run(tasks):
+            file = ready[task.path][0]
+            if _is_final(ready[task.path], outcome):
+                self._ledger.record(file, plan[file], outcome)
+                self._reasons[file] = outcome.reason if isinstance(outcome, Failure) else None
+            else:
+                self.unfinished.update(ready[task.path])
+                self._total -= 1
+            progress(len(self._reasons), self._total)
+
+    def cores(self) -> Iterator[tuple[int | None, Core]]:
+        """Each with the id of its row."""
+        for file in self._dumps:
+            if file not in self.unfinished and (row := self._ledger.row_of(file)):
+                if reason := self._reasons.get(file) or row.reason:
+                    yield row.id, _core(row, "failed", reason)
+                else:
+                    yield row.id, _core(row, "analyzed" if file in self._reasons else "unchanged", None)
+
+
+def _is_final(halves: Sequence[File], outcome: Outcome) -> bool:
+    """A fresh file is as a rule a finished copy; only one that looks damaged is given time to grow."""
+    if isinstance(outcome, Failure) or outcome.has_warnings:
+        for half in halves:
+            discovery.wait_until_quiet(half)
+    return not any(map(discovery.has_changed, halves))
+
+
+def _core(row: Row, status: Literal["analyzed", "unchanged", "failed", "stored"], reason: str | None) -> Core:
+    return Core(
+        path=shown(row.path),
+        status=status,
+        signature=row.signature,
+        reason=reason,
+        report=row.report,
+        gpu_core=shown(row.gpu_core) if row.gpu_core else None,
+        time=summary.utc(row.time),
+        host=row.host,
+        job=row.job,
+        rank=row.rank,
+    )

@@ -1,0 +1,45 @@
+"""What a scan asks of a worker, and what comes back. Paths are bytes, as a name need not be text."""
+
+from msgspec import Struct
+
+from gpucore.model.scan import Symptom
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """The same for each core of a scan."""
+
+    seconds: float
+    memory: int
+    spool: int
+    sysroot: bytes | None = None
+    debug_dirs: tuple[bytes, ...] = ()
+
+
+class Task(Struct, frozen=True, kw_only=True):
+    path: bytes
+    gpu_core: bytes | None = None
+    analyzer: str
+    settings: Settings
+
+
+class Analysis(Struct, frozen=True, kw_only=True, tag=True):
+    report_id: str
+    report: bytes  # gzipped JSON
+    symptom: Symptom
+    summary: str
+    paired: bool  # the GPU core was read too
+    has_warnings: bool
+    pid: int | None
+    host: str | None
+    job: str | None
+    rank: int | None
+    pci: str | None  # of the GPU that the leading finding names
+    points_at: str | None
+
+
+class Failure(Struct, frozen=True, tag=True):
+    reason: str
+    transient: bool = False  # the circumstances may be at fault, and not the file
+
+
+Outcome = Analysis | Failure

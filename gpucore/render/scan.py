@@ -1,0 +1,111 @@
+"""A scan in outline: what is new, what is frequent, and which GPUs look sick."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from gpucore.diagnosis import names
+from gpucore.model.scan import Bucket, Core, Incident, Scan, Skipped, SuspectGpu, Symptom
+from gpucore.model.wording import plural
+from gpucore.render.outline import Line, Section, capped, listed
+from gpucore.render.view.verdict import CAUSES
+
+MAX_BUCKETS = 20  # under each heading
+MAX_ROWS = 10
+MAX_ODD_RANKS = 8
+
+T = TypeVar("T")
+_NO_CAUSE = {"idle": "Idle", "running": "Running, nothing wrong seen"}
+
+
+def headline(scan: Scan) -> str:
+    bugs = [bucket for bucket in scan.buckets if bucket.cause]
+    if not bugs:
+        return "No bug found." if scan.buckets or scan.cores else "No cores found."
+    cores = plural(sum(bucket.count for bucket in bugs), "core")
+    return f"{plural(len(bugs), 'distinct bug')} in {cores}; {len(scan.new_bugs) or 'none'} new."
+
+
+def tally(scan: Scan) -> str:
+    statuses = Counter(core.status for core in scan.cores)
+    counts = listed(
+        f"{statuses['analyzed']:,} analysed, {statuses['unchanged']:,} unchanged",
+        f"{statuses['failed']:,} failed",
+        len(scan.elsewhere) and f"{len(scan.elsewhere):,} more on record",
+    )
+    ignored = f" Ignored: {plural(scan.ignored, 'other file')}." if scan.ignored else ""
+    return f"Cores: {counts}.{ignored}"
+
+
+def title(symptom: Symptom) -> str:
+    if not symptom.cause:
+        return _NO_CAUSE.get(symptom.verdict, "Cannot tell")
+    pattern = f" ({symptom.pattern.replace('_', ' ')})" if symptom.pattern else ""
+    kernel = f": {names.kernel(symptom.kernel.name)}" if symptom.kernel else ""
+    return CAUSES[symptom.cause] + pattern + kernel
+
+
+def minute(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M}"
+
+
+def odd_ranks(incident: Incident) -> str:
+    rest = len(incident.odd_ranks) - MAX_ODD_RANKS
+    return ", ".join(map(str, incident.odd_ranks[:MAX_ODD_RANKS])) + (
+        f" and {rest:,} more" if rest > 0 else ""
+    )
+
+
+def sections(scan: Scan) -> Iterator[Section]:
+    yield Section(
+        title=headline(scan), style="bad" if scan.new_bugs else "strong", lines=[Line(text=tally(scan))]
+    )
+    known = [bucket for bucket in scan.buckets if bucket.cause and not bucket.new]
+    yield from _section("New", scan.new_bugs, _bucket, "bucket", MAX_BUCKETS)
+    yield from _section("Suspect GPUs", scan.suspect_gpus, _suspect, "GPU")
+    yield from _section("Seen before", known, _bucket, "bucket", MAX_BUCKETS)
+    yield from _section(
+        "No cause found", [each for each in scan.buckets if not each.cause], _bucket, "bucket"
+    )
+    yield from _section("Jobs that lost several ranks", scan.incidents, _incident, "job")
+    yield from _section("Failed", [core for core in scan.cores if core.status == "failed"], _problem, "core")
+    yield from _section("Left for the next scan", scan.skipped, _problem, "path")
+    if scan.buckets:
+        command = f"gpucore show {scan.buckets[0].signature}"
+        yield Section(title="Next", lines=[Line(text=f"Read a bucket's latest report: {command}")])
+
+
+def _section(
+    heading: str, items: Sequence[T], show: Callable[[T], Line], noun: str, limit: int = MAX_ROWS
+) -> Iterator[Section]:
+    if items:
+        yield Section(title=heading, lines=capped(items, limit, show, noun, "--format json"))
+
+
+def _bucket(bucket: Bucket) -> Line:
+    first, last = bucket.first_seen.date(), bucket.last_seen.date()
+    facts = listed(
+        bucket.signature,
+        str(last) if first == last else f"{first} to {last}",
+        bucket.incidents < bucket.count and plural(bucket.incidents, "incident"),
+        bucket.hosts and plural(bucket.hosts, "host"),
+    )
+    return Line(label=plural(bucket.count, "core"), text=title(bucket), children=[Line(note=facts)])
+
+
+def _suspect(gpu: SuspectGpu) -> Line:
+    text = f"failed in {plural(gpu.jobs, 'job')}, in {plural(len(gpu.signatures), 'way')}"
+    return Line(label=f"{gpu.host} {gpu.pci}", style="warn", text=text, note=f"last {gpu.last_seen.date()}")
+
+
+def _incident(incident: Incident) -> Line:
+    hosts = f" on {plural(len(incident.hosts), 'host')}" if incident.hosts else ""
+    odd = f"; odd one out: rank {odd_ranks(incident)}" if incident.odd_ranks else ""
+    text = f"{plural(len(incident.cores), 'core')}{hosts}{odd}"
+    return Line(label=f"job {incident.job}", text=text, note=f"{minute(incident.time)} UTC")
+
+
+def _problem(problem: Core | Skipped) -> Line:
+    reason = str(problem.reason)
+    return Line(text=reason if problem.path in reason else f"{problem.path}: {reason}")
