@@ -1,0 +1,68 @@
+import os
+
+import pytest
+
+from gpucore.fleet import discovery, worker
+from gpucore.fleet.scan import scan
+from gpucore.fleet.store import open_for_scan
+from gpucore.fleet.task import Settings
+from tests.fleet.reports import finding, report
+from tests.support import cores
+
+SETTINGS = Settings(seconds=60, memory=1 << 40, spool=1 << 30)
+MIDNIGHT = 1_750_032_000  # 2025-06-16
+
+
+class Fleet:
+    """A folder of tiny cores, scanned in this process. Each core's report is given, not found."""
+
+    def __init__(self, tmp_path):
+        self.folder = tmp_path / "crash"
+        self.folder.mkdir()
+        self.db = tmp_path / "scan.db"
+        self.reports = {}
+        self.tasks = []
+        self.outcome_of = worker.outcome_of
+
+    def add(self, name, *findings, time=MIDNIGHT, pid=None, **fields):
+        """Returns the path. Without findings or a status, it shows a kernel that is stuck."""
+        pid = pid or 100 + len(self.reports)
+        findings = findings or (() if "status" in fields else (finding(),))
+        self.reports[pid] = report(*findings, pid=pid, **fields)
+        device = cores.Load(pid << 24, size=4096, path=cores.RENDER_NODE)
+        return self.write(name, cores.host_core([cores.Load(0x1000, b"x" * 70_000), device], pid=pid), time)
+
+    def add_gpu_core(self, name, pid):
+        return self.write(name, cores.gpu_core([cores.Load(pid << 24, b"g" * 4096)]))
+
+    def write(self, name, data, time=MIDNIGHT):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
+        os.utime(path, (time, time))
+        return path
+
+    def scan(self, *folders, force=False, settings=SETTINGS, reported=True):
+        self.tasks.clear()
+        roots = discovery.resolve_roots(folders or [self.folder])
+        with open_for_scan(self.db, pytest.fail) as store:
+            result = scan(roots, store, self._run, settings, force, lambda done, total: None)
+            store.mark_reported(bucket.signature for bucket in result.buckets if reported)
+        return result
+
+    def statuses(self, **options):
+        return {core.path.removeprefix(f"{self.folder}/"): core.status for core in self.scan(**options).cores}
+
+    def _run(self, tasks):
+        for task in tasks:
+            self.tasks.append(task)
+            yield task, self.outcome_of(task)
+
+
+@pytest.fixture
+def fleet(tmp_path, monkeypatch):
+    fleet = Fleet(tmp_path)
+    lone_gpu_core = report(finding("wave_exception"), pid=None)
+    monkeypatch.setattr(worker, "read_report", lambda image, *_: fleet.reports.get(image.pid, lone_gpu_core))
+    monkeypatch.setattr(worker, "take_survey", lambda image, search: None)
+    return fleet

@@ -1,0 +1,102 @@
+"""Buckets, incidents and suspect GPUs."""
+
+from gpucore.fleet.signature import signature_of, symptom_of
+from gpucore.model.base import Address
+from tests.fleet.conftest import MIDNIGHT
+from tests.fleet.reports import finding, report
+
+DAY = 24 * 3600
+
+
+def signature(*findings, **fields):
+    return signature_of(symptom_of(report(*findings, **fields)))
+
+
+def in_job(job, rank=0, host="n1"):
+    return {"SLURM_JOB_ID": str(job), "RANK": str(rank), "HOSTNAME": host}
+
+
+def suspects(fleet):
+    return [(gpu.host, gpu.pci, gpu.jobs) for gpu in fleet.scan().suspect_gpus]
+
+
+def test_a_signature_ignores_circumstances():
+    there = finding(
+        at=9, gpu=3, address=Address(0x1000), threads=(5,), confidence="possible", summary="Other."
+    )
+    assert signature(there, finding("unfinished_copy"), pid=5) == signature(finding()) == "v1-0df0419645fb"
+    assert signature(finding(name="a"), finding(name="b")) == signature(finding(name="b"), finding(name="a"))
+
+
+def test_a_signature_follows_cause_kernel_and_pattern():
+    signatures = {
+        signature(finding()),
+        signature(finding("memory_fault")),
+        signature(finding("memory_fault", "softmax")),
+        signature(finding("memory_fault", pattern="null")),
+        signature(status="idle"),
+        signature(status="unknown"),
+    }
+    assert len(signatures) == 6
+
+
+def test_buckets_come_by_count_with_the_healthy_last(fleet):
+    for number in range(3):
+        fleet.add(f"idle{number}", status="idle")
+    fleet.add("rare", finding("deadlock"))
+    fleet.add("first")
+    fleet.add("second", finding(summary="The latest."), time=MIDNIGHT + DAY)
+    buckets = fleet.scan().buckets
+    assert [(each.cause, each.count) for each in buckets] == [
+        ("unfinished_kernel", 2),
+        ("deadlock", 1),
+        (None, 3),
+    ]
+    assert (buckets[0].days, buckets[0].summary) == ({"2025-06-16": 1, "2025-06-17": 1}, "The latest.")
+
+
+def test_ranks_that_die_together_are_one_incident(fleet):
+    for rank in range(3):
+        fleet.add(f"peer{rank}", environment=in_job(1, rank, f"n{rank % 2}"), time=MIDNIGHT + 600)
+    fleet.add("culprit", finding("memory_fault"), environment=in_job(1, 3))
+    fleet.add("requeued", environment=in_job(1), time=MIDNIGHT + DAY)
+    fleet.add("other job", environment=in_job(2))
+    fleet.add("no job")
+    fleet.add("no job either")
+    result = fleet.scan()
+    (incident,) = result.incidents
+    assert (incident.job, len(incident.cores), incident.hosts, incident.odd_ranks) == (
+        "1",
+        4,
+        ("n0", "n1"),
+        (3,),
+    )
+    assert (result.buckets[0].count, result.buckets[0].incidents) == (7, 5)
+
+
+def test_a_gpu_that_fails_in_unrelated_jobs_is_suspect_for_a_month(fleet):
+    for job, name in enumerate(("gemm", "softmax", "scan")):
+        assert suspects(fleet) == []
+        fleet.add(name, finding("memory_fault", name, gpu=2), environment=in_job(job))
+    assert suspects(fleet) == [("n1", "0000:02:00.0", 3)]
+    fleet.add("much later", time=MIDNIGHT + 31 * DAY)
+    assert suspects(fleet) == []
+
+
+def test_two_hardware_errors_are_enough(fleet):
+    for job in range(2):
+        fleet.add(f"core{job}", finding("hardware_exception", points_at="node"), environment=in_job(job))
+    assert suspects(fleet) == [("n1", "0000:00:00.0", 2)]
+
+
+def test_healthy_gpus_are_not_blamed(fleet):
+    for job in range(4):
+        name = f"kernel{job}"
+        fleet.add(f"one bug {job}", finding("memory_fault"), environment=in_job(job))
+        fleet.add(
+            f"one job {job}", finding(name=name, gpu=1), environment=in_job("x"), time=MIDNIGHT + job * DAY
+        )
+        fleet.add(f"other hosts {job}", finding(name=name), environment=in_job(20 + job, host=f"m{job}"))
+        for gpu in (2, 3):
+            fleet.add(f"all hang {job} {gpu}", finding(name=name, gpu=gpu), environment=in_job(10 + job, gpu))
+    assert suspects(fleet) == []
