@@ -28,8 +28,8 @@ class Library(Struct, frozen=True, kw_only=True):
     start: Address
     end: Address
     build_id: str | None
-    # The most that was at hand: DWARF, a symbol table, a stripped file, or no file.
-    symbols: Literal["debug_info", "symtab", "exports", "none"]
+    # The most that was at hand: DWARF, a symbol table, a stripped file, or no file. None if not needed.
+    symbols: Literal["debug_info", "symtab", "exports", "none"] | None
 
 
 class Runtime(Struct, frozen=True, kw_only=True):

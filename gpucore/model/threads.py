@@ -79,6 +79,7 @@ class Thread(Struct, frozen=True, kw_only=True):
     wait: Wait | None = None
     lock: LockWait | None = None
     full_ring: Address | None = None  # the ring in which it waits for a free slot
+    polled_signals: tuple[Address, ...] = ()  # handles that it holds while it spins or naps outside a wait
     hip_call: str | None = None
     exiting: bool = False  # inside exit(), running its handlers
     frames: tuple[Frame, ...] = ()  # innermost first

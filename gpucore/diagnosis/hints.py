@@ -1,0 +1,83 @@
+"""What is worth knowing about a process, but is not a cause."""
+
+import re
+from collections.abc import Iterator
+
+from gpucore.diagnosis import names
+from gpucore.diagnosis.case import Case
+from gpucore.model.findings import Hint
+from gpucore.model.report import Report
+
+_PROFILERS = ("librocprofiler", "libroctracer", "librocprof-sys", "libomnitrace", "librpd_tracer")
+_ALWAYS_LOADED = ("librocprofiler-register", "librocprofiler-sdk-roctx")  # idle unless a tool is there too
+_COLLECTIVE = re.compile(r"[nr]ccl|rocshmem|all_?(reduce|gather|to_?all)|reduce_?scatter|cross_device", re.I)
+
+
+def find(case: Case) -> Iterator[Hint]:
+    yield from _targets(case.report)
+    yield from _libraries(case.report)
+    yield from _threads(case.report)
+    yield from _collectives(case)
+
+
+def is_forked_child(report: Report) -> bool:
+    """fork() copies the runtime's objects, but neither its rings nor its threads."""
+    return any(gap.kind == "unmapped_rings" for gap in report.gaps)
+
+
+def _targets(report: Report) -> Iterator[Hint]:
+    for name, value in report.process.environment.items():
+        if name.startswith("HSA_OVERRIDE_GFX_VERSION"):
+            yield Hint("gfx_override", f"{name}={value} passes the GPU off as another. Retry without it.")
+    chips = {agent.target for agent in report.agents if agent.target}
+    built = {code.target for code in report.code_objects if code.target and "generic" not in code.target}
+    if chips and (foreign := built - chips):
+        yield Hint(
+            "wrong_target",
+            f"Code built for {', '.join(sorted(foreign))} is loaded on {', '.join(sorted(chips))}. "
+            "It may hang or fault; rebuild it for this GPU.",
+        )
+
+
+def _libraries(report: Report) -> Iterator[Hint]:
+    files = {library.path: library.path.rpartition("/")[2] for library in report.libraries}
+    runtimes = [path for path, name in files.items() if name.startswith("libhsa-runtime64")]
+    if len(runtimes) > 1:
+        yield Hint("two_runtimes", f"More than one ROCr is loaded: {', '.join(runtimes)}. Load only one.")
+    tools = [n for n in files.values() if n.startswith(_PROFILERS) and not n.startswith(_ALWAYS_LOADED)]
+    if any(queue.intercept for queue in report.queues):
+        yield Hint("profiler", "A profiler or other tool intercepts the queues. Retry without it.")
+    elif tools:
+        yield Hint(
+            "profiler", f"A profiler is loaded ({', '.join(tools)}). If it is in use, retry without it."
+        )
+
+
+def _threads(report: Report) -> Iterator[Hint]:
+    if is_forked_child(report):
+        yield Hint(
+            "forked_child",
+            "This looks like a child forked after ROCm was initialised, in which no GPU work can run. "
+            "Fork earlier, or spawn.",
+        )
+    for thread in report.threads:
+        if thread.exiting:
+            yield Hint("exit_handlers", f"Thread {thread.tid} is inside exit(), running exit handlers.")
+        died_here = report.process.termination and report.process.termination.origin != "outside"
+        if thread.role == "runtime" and not thread.idle and not died_here:
+            yield Hint(
+                "event_thread_busy",
+                f"The runtime's event thread {thread.tid} is inside a callback, which holds up all others.",
+            )
+
+
+def _collectives(case: Case) -> Iterator[Hint]:
+    running = (packet for front in case.graph.fronts.values() for packet in front.running)
+    for packet in running:
+        if packet.kernel and _COLLECTIVE.search(packet.kernel.name):
+            yield Hint(
+                "collective",
+                f"{names.kernel(packet.kernel.name)} is a collective and may be waiting for its peers. "
+                "Run `gpucore compare` on every rank's core to find the one that differs.",
+            )
+            return

@@ -1,0 +1,47 @@
+"""lost_wakeup: a thread sleeps although its condition holds."""
+
+from collections.abc import Iterator
+
+from gpucore.diagnosis import evidence, names
+from gpucore.diagnosis.case import Case
+from gpucore.model.base import holds
+from gpucore.model.findings import Evidence, Finding
+from gpucore.model.threads import AwaitedSignal
+
+
+def find(case: Case) -> Iterator[Finding]:
+    sleepers = [waiter.thread for waiter in case.graph.woken]
+    met = [
+        (thread, awaited)
+        for thread in sleepers
+        for awaited in (thread.wait.signals if thread.wait else ())
+        if _is_met(awaited, case.graph.value(awaited.handle))
+    ]
+    if not met:
+        return
+    thread, awaited = met[0]
+    tids = tuple(sleeper.tid for sleeper in sleepers)
+    state = f"signal {awaited.handle} is {case.graph.value(awaited.handle)}"
+    if awaited.condition and awaited.compare_value is not None:
+        why = f"{state}, which meets {names.comparison(awaited.condition, awaited.compare_value)}"
+    else:
+        why = f"{state}, as when work is done; the wait's own condition needs ROCr's debug information"
+    link = evidence.thread_link(thread)
+    yield Finding(
+        cause="lost_wakeup",
+        alternatives=() if awaited.condition else ("orphan_signal",),
+        confidence="likely" if awaited.condition else "possible",
+        points_at="node",
+        summary=names.sentence(f"{state}, yet the driver never woke {names.listing('thread', tids)}"),
+        next_step="Rerun with HSA_ENABLE_INTERRUPT=0. If that cures it, an interrupt was lost, or the signal "
+        "was written without one: check the kernel log, and the driver and firmware versions.",
+        signals=tuple(dict.fromkeys(awaited.handle for _, awaited in met)),
+        threads=case.threads_behind(case.graph.woken),
+        evidence=(Evidence(link.kind, link.text, (Evidence("signal", why),)),),
+    )
+
+
+def _is_met(awaited: AwaitedSignal, value: int | None) -> bool:
+    if value is None or awaited.condition is None or awaited.compare_value is None:
+        return value == 0
+    return holds(value, awaited.condition, awaited.compare_value)

@@ -1,0 +1,106 @@
+"""Runs every cause over a report and keeps the roots."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gpucore.diagnosis import (
+    deadlock,
+    hardware_exception,
+    hints,
+    host_crash,
+    lost_wakeup,
+    memory_fault,
+    names,
+    orphan_signal,
+    queue_error,
+    unfinished,
+    unpublished_packet,
+    wave_exception,
+)
+from gpucore.diagnosis.case import Case
+from gpucore.diagnosis.waits import waits_in_hip
+from gpucore.model.findings import Finding
+from gpucore.model.report import Report, Verdict
+from gpucore.model.wording import plural
+
+# Most important first.
+_GPU_ERRORS = (hardware_exception.find, memory_fault.find, wave_exception.find, queue_error.find)
+_BLOCKAGES = (deadlock.find, orphan_signal.find, unpublished_packet.find, lost_wakeup.find)
+_UNFINISHED = (unfinished.find_kernels, unfinished.find_copies)
+
+
+def diagnose(report: Report) -> Report:
+    case = Case(report)
+    findings = _roots(case)
+    return replace(report, verdict=_verdict(case, findings), findings=findings, hints=tuple(hints.find(case)))
+
+
+def _roots(case: Case) -> tuple[Finding, ...]:
+    end = case.report.process.termination
+    origin = end.origin if end else None
+    errors = [finding for find in _GPU_ERRORS for finding in find(case)]
+    # The runtime answers a GPU error with abort(), so that abort is no cause of its own.
+    crashes = [] if errors and origin == "self" else list(host_crash.find(case))
+    hangs = [finding for find in _BLOCKAGES for finding in find(case)]
+    # Work in flight says nothing about a process that something else has killed.
+    killed = origin == "fault" or any(error.cause != "queue_error" or origin == "self" for error in errors)
+    if killed:
+        hangs = [
+            finding for finding in hangs if finding.cause == "deadlock" and finding.confidence == "certain"
+        ]
+    else:
+        running = [finding for find in _UNFINISHED for finding in find(case)]
+        hangs += sorted(running, key=lambda finding: -len(finding.threads))
+    if hints.is_forked_child(case.report):
+        hangs = [finding for finding in hangs if finding.pattern == "locks"]
+    halted = {queue.ring for queue in case.report.queues if queue.errors or queue.suspended}
+    hangs = [finding for finding in hangs if not any(packet.ring in halted for packet in finding.packets)]
+    return (*errors, *crashes, *hangs)
+
+
+def _verdict(case: Case, findings: Sequence[Finding]) -> Verdict:
+    report = case.report
+    if findings:
+        return Verdict("findings", findings[0].summary)
+    if hints.is_forked_child(report):
+        return Verdict("unknown", "This is a forked child without the GPU's queues; its parent holds them.")
+    if report.runtime is None and not report.agents:
+        if report.threads:
+            return Verdict("unknown", "This process does not use ROCm: no ROCr runtime is loaded.")
+        return Verdict("unknown", "Cannot tell: the dump holds neither threads nor GPU state.")
+    if report.runtime and report.runtime.initialized is False:
+        return Verdict(
+            "idle", "ROCr is loaded but not initialised: hsa_init has not run, or it was shut down."
+        )
+    if blind := [gap for gap in report.gaps if gap.kind in _blinding_gaps(case)]:
+        return Verdict("unknown", f"Cannot tell, because this is missing: {blind[0].what}.")
+    return _quiet(case)
+
+
+def _blinding_gaps(case: Case) -> set[str]:
+    kinds = {"runtime", "threads", "host_core", "ring", "sdma_ring", "wait"}
+    busy = any(queue.pending for queue in case.report.queues) or case.graph.starts
+    return kinds | {"signal_values"} if busy else kinds
+
+
+def _quiet(case: Case) -> Verdict:
+    report = case.report
+    pending = sum(queue.pending or 0 for queue in report.queues)
+    pending += sum(packet.state == "pending" for ring in report.sdma_rings for packet in ring.packets)
+    if pending:
+        running = [packet for front in case.graph.fronts.values() for packet in front.running]
+        first = f", starting with {names.content(running[0])}" if running else ""
+        return Verdict(
+            "running",
+            f"The GPU has {plural(pending, 'pending packet')}{first}, and no thread is seen waiting for it. "
+            "To see whether it moves, take a second core and run `gpucore compare`.",
+        )
+    waiting = [t.tid for t in report.threads if not t.idle and (t.wait or t.lock or waits_in_hip(t))]
+    if waiting:
+        return Verdict(
+            "unknown",
+            f"No GPU work is pending and no cycle holds up {names.listing('thread', waiting)}. "
+            "If the process hangs, the cause is on the host: see `--threads`.",
+        )
+    return Verdict("idle", "Idle: no GPU work is seen pending, and no thread waits for the GPU.")

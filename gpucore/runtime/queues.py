@@ -1,0 +1,173 @@
+"""AQL queues and SDMA rings, from their sites to records."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from gpucore.dump.memory import Absence, Memory, Unreadable
+from gpucore.formats import aql, queue
+from gpucore.model.base import Address, Gap
+from gpucore.model.process import Agent
+from gpucore.model.queues import Intercept, Queue, SdmaPacket, SdmaRing
+from gpucore.runtime import aql_ring, sdma_ring
+from gpucore.runtime.aql_ring import RingContents
+from gpucore.runtime.gaps import Gaps
+from gpucore.runtime.kernels import Kernels
+from gpucore.runtime.signals import Signals
+from gpucore.runtime.sites import BlitSite, QueueSite, Sites
+
+MAX_PACKETS = 1 << 20  # in all rings together; each queue's `pending` is still right beyond that
+
+_TOO_MANY = Gap(
+    "ring",
+    "the packets of some queues",
+    f"at most {MAX_PACKETS:,} packets are decoded",
+    "Check whether the core is damaged: no real process has so many.",
+)
+_ENGINES = {1: "host_to_device", 2: "device_to_host"}  # by place in GpuAgent::blits_; xGMI ones follow
+
+
+class QueueReader:
+    def __init__(
+        self,
+        memory: Memory,
+        sites: Sites,
+        agents: Sequence[Agent],
+        signals: Signals,
+        kernels: Kernels,
+        gaps: Gaps,
+    ) -> None:
+        self._memory = memory
+        self._sites = sites
+        self._agents = {site.address: agent for site, agent in zip(sites.agents, agents, strict=True)}
+        self._signals = signals
+        self._kernels = kernels
+        self._gaps = gaps
+        self._room = MAX_PACKETS
+
+    def queues(self) -> tuple[Queue, ...]:
+        queues = [
+            self._queue(site) for site in self._sites.queues if _is_ring_size(site.ring_bytes // aql.SIZE)
+        ]
+        return tuple(sorted(queues, key=lambda q: (q.gpu or 0, q.id is None, q.id or 0, q.ring)))
+
+    def sdma_rings(self, sizes: Mapping[int, int], queues: Sequence[Queue]) -> Iterator[SdmaRing]:
+        """`sizes` has the size of each allocation, by its address."""
+        promised = Counter(
+            int(packet.completion_signal)
+            for q in queues
+            for packet in q.packets
+            if packet.state == "pending" and packet.completion_signal
+        )
+        for site in self._sites.blits:
+            yield self._sdma_ring(site, sizes.get(site.ring), promised)
+
+    def _queue(self, site: QueueSite) -> Queue:
+        slots = site.ring_bytes // aql.SIZE
+        header = self._header(site.amd_queue)
+        if header and (header.base_address != site.ring or header.size not in (slots, slots // 2)):
+            self._gaps.add("indices", Unreadable(site.amd_queue, Absence.UNMAPPED))
+            header = None
+        if header:
+            slots = header.size  # gfx7 and gfx8 map the ring twice
+        contents = self._contents(site.ring, slots, header)
+        agent = self._agents.get(site.agent)
+        suspended = self._memory.read_some(site.suspended_at, 1) if site.suspended_at else b""
+        return Queue(
+            ring=Address(site.ring),
+            gpu=agent.gpu if agent else None,
+            slots=slots,
+            id=header.id if header else None,
+            kind="internal" if site.internal else "user",
+            address=Address(site.amd_queue),
+            read_index=header.read_dispatch_id if header else None,
+            write_index=header.write_dispatch_id if header else None,
+            pending=contents.pending,
+            errors=self._errors(site, header),
+            suspended={b"\0": False, b"\1": True}.get(suspended),
+            intercept=self._intercept(site.intercept) if site.intercept else None,
+            known_by=self._sites.known_by if header else "inferred",
+            packets=contents.packets,
+        )
+
+    def _header(self, amd_queue: int) -> Any:
+        try:
+            return queue.AMD_QUEUE.parse(self._memory.read(amd_queue, queue.AMD_QUEUE.size))
+        except Unreadable as absent:
+            self._gaps.add("indices", absent)
+            return None
+
+    def _contents(self, ring: int, slots: int, header: Any) -> RingContents:
+        read, write = (header.read_dispatch_id, header.write_dispatch_id) if header else (None, None)
+        unlisted = RingContents((), None if read is None or write is None else max(0, write - read))
+        if self._room <= 0:
+            self._gaps.note(_TOO_MANY)
+            return unlisted
+        try:
+            contents = aql_ring.read_packets(
+                self._memory, ring, slots, read, write, self._kernels, self._signals.value_of
+            )
+        except Unreadable as absent:
+            self._gaps.add("unmapped_rings" if absent.reason is Absence.UNMAPPED else "ring", absent)
+            return unlisted
+        self._room -= len(contents.packets)
+        return contents
+
+    def _errors(self, site: QueueSite, header: Any) -> tuple[str, ...]:
+        exception = self._signals.value_of(site.exception_signal) if site.exception_signal else None
+        inactive = self._signals.value_of(header.queue_inactive_signal) if header else None
+        return tuple(
+            dict.fromkeys(queue.exception_names(exception or 0) + queue.inactive_names(inactive or 0))
+        )
+
+    def _intercept(self, amd_queue: int) -> Intercept:
+        header = self._header(amd_queue)
+        header = header if header and _is_ring_size(header.size) else None
+        return Intercept(
+            address=Address(amd_queue),
+            ring=Address(header.base_address) if header else None,
+            slots=header.size if header else None,
+            read_index=header.read_dispatch_id if header else None,
+            write_index=header.write_dispatch_id if header else None,
+            packets=self._contents(header.base_address, header.size, header).packets if header else (),
+        )
+
+    def _sdma_ring(self, site: BlitSite, size: int | None, promised: Mapping[int, int]) -> SdmaRing:
+        agent = self._agents.get(site.agent)
+        read_index = write_index = None
+        packets: tuple[SdmaPacket, ...] = ()
+        try:
+            read_index = self._memory.u64(site.read_index_at)
+        except Unreadable as absent:
+            self._gaps.add("sdma_read_index", absent)
+        try:
+            write_index = self._memory.u64(site.commit_index_at)
+            if size is None:
+                raise Unreadable(site.ring, Absence.UNMAPPED)
+            packets = sdma_ring.read_packets(
+                self._memory,
+                site.ring,
+                size,
+                read_index,
+                write_index,
+                agent.target if agent else None,
+                self._signals.value_of,
+                self._signals.is_signal,
+                promised,
+            )
+        except Unreadable as absent:
+            self._gaps.add("sdma_ring", absent)
+        return SdmaRing(
+            ring=Address(site.ring),
+            gpu=agent.gpu if agent else None,
+            size=size,
+            engine=None if site.number is None else _ENGINES.get(site.number, "xgmi"),
+            read_index=read_index,
+            write_index=write_index,
+            known_by="inferred" if read_index is None else self._sites.known_by,
+            packets=packets,
+        )
+
+
+def _is_ring_size(slots: int) -> bool:
+    return queue.MIN_SLOTS <= slots <= 2 * queue.MAX_SLOTS and slots & slots - 1 == 0
