@@ -21,7 +21,7 @@ def address_sections(report: AddressReport) -> list[Section]:
     ]
     sections = [
         Section(title=f"{report.address} ({report.space})", lines=places),
-        Section(title="In each address space", note=viewpoint and f"({viewpoint})", lines=forms),
+        Section(title="In each address space", note=viewpoint, lines=forms),
         Section(title="Bytes", lines=[*hex_dump(report.bytes or "")]),
     ]
     return [section for section in sections if section.lines] + gap_sections(report.gaps)

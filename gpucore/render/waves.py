@@ -67,7 +67,7 @@ def gap_sections(gaps: tuple[Gap, ...]) -> list[Section]:
 def _headline(listing: WaveListing, chosen: int) -> Section:
     lines = [*_noted_exceptions(listing)]
     if not listing.saved_waves:
-        title = "No waves could be read" if listing.gaps else "No waves were on the GPU when it was dumped"
+        title = "No waves could be read" if listing.gaps else "No waves were saved"
         return Section(title=title, lines=lines)
     culprits = sum(group.count for group in listing.groups if group.exceptions)
     targets = ", ".join(dict.fromkeys(device.target for device in listing.devices))
@@ -104,7 +104,7 @@ def _group_sections(listing: WaveListing, describe: Describe, everything: bool) 
         yield Section(title=f"{heading.label} {heading.text}", style=heading.style, lines=lines)
     if rest := listing.groups[len(listing.excerpts) :]:
         lines = capped(rest, None if everything else _BRIEF_GROUPS, _group, "group", "--all")
-        yield Section(title="Other waves", note="(--wave N shows one in full)", lines=lines)
+        yield Section(title="Other waves", note="--wave N shows one in full", lines=lines)
 
 
 def _group(group: WaveGroup) -> Line:
@@ -138,7 +138,7 @@ def _code_lines(group: WaveGroup, excerpt: Excerpt) -> Iterator[Line]:
         not rows and "the code is not in the dump",
         bool(rows)
         and excerpt.instructions[0].text is None
-        and "raw words: disassembly needs an llvm-mc for this GPU",
+        and "raw words: disassembly needs an llvm-objdump for this GPU",
         separator="; ",
     )
     yield Line(label="pc", text=str(group.pc), note=notes and f"({notes})", children=rows)

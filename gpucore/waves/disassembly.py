@@ -2,15 +2,17 @@
 
 import os
 import re
+import resource
 import struct
 import subprocess
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from gpucore.debuginfo.elf import MAGIC
 from gpucore.formats.targets import version_of
 from gpucore.model.base import Address
 from gpucore.model.waves import Instruction
+from gpucore.runtime.code_objects import EM_AMDGPU
 
 BEFORE, AFTER = 6, 2  # instructions shown on either side of the pc
 MAX_CODE_BYTES = 1 << 20  # from a function's start to the pc
@@ -18,90 +20,75 @@ TAIL_BYTES = 64  # enough past the pc for the instructions shown
 TIMEOUT_SECONDS = 10
 
 _ROCM_LLVM = "/opt/rocm/llvm/bin"
-_TRIPLE = "-triple=amdgcn-amd-amdhsa"
-_INSTRUCTION = re.compile(r"^\s*(\S.*?)\s*; encoding: \[(.*)\]$", re.MULTILINE)
-_BAD_WORD = re.compile(r"^<stdin>:(\d+):\d+: warning: invalid", re.MULTILINE)
+_TOOL = re.compile(r"llvm-objdump(?:-(\d+))?")
+_ROW = re.compile(r"^\t(.*?)\s*// ([0-9A-F]+): ([0-9A-F ]+)", re.MULTILINE)
+_ELF_HEADER = struct.Struct("<16sHHI3QI6H")
+_SECTION = struct.Struct("<II4QII2Q")
 
 
 def disassemble(code: bytes, start: int, pc: int, target: str, lanes: int) -> tuple[Instruction, ...] | None:
     """`code` lies at `start`, which must begin an instruction: their lengths vary. None without an LLVM."""
     tool = _disassembler(target)
-    if tool is None:
-        return None
-    options = ["--disassemble", "--show-encoding", f"-mcpu={target}"]
+    options = ["--disassemble", "--disassemble-zeroes", f"--mcpu={target}", "-"]
     if lanes == 64 and (version_of(target) or ()) >= (10,):
-        options.append("-mattr=+wavefrontsize64")
-    # One word to a line, so that a warning's line number tells which word was skipped.
-    lines = [" ".join(map(hex, code[at : at + 4])) for at in range(0, len(code) - 3, 4)]
-    done = _run(tool, options, "\n".join(lines) + "\n")
-    if done is None:
-        return None
-    listing = list(
-        _place(code, start, done.stdout, {int(line) - 1 for line in _BAD_WORD.findall(done.stderr)})
-    )
+        options.append("--mattr=+wavefrontsize64")
+    rows = _ROW.findall(_run(tool, options, _as_elf(code))) if tool else []
+    listing = [
+        Instruction(Address(start + int(offset, 16)), words.strip().lower(), " ".join(text.split()))
+        for text, offset, words in rows
+    ]
     at_pc = next((index for index, instruction in enumerate(listing) if instruction.address == pc), None)
     return None if at_pc is None else tuple(listing[max(0, at_pc - BEFORE) : at_pc + AFTER + 1])
 
 
 def raw_words(code: bytes, start: int, pc: int) -> tuple[Instruction, ...]:
     addresses = range(max(start, pc - 4 * BEFORE), min(start + len(code) - 3, pc + 4 * AFTER + 1), 4)
-    return tuple(Instruction(Address(at), _hex_words(code[at - start :][:4]), None) for at in addresses)
-
-
-def _place(code: bytes, start: int, output: str, bad_words: set[int]) -> Iterator[Instruction]:
-    """llvm-mc prints no addresses, so lengths are added up."""
-    offset = 0
-    for text, encoding in [*_INSTRUCTION.findall(output), ("", "")]:
-        while offset // 4 in bad_words:
-            yield Instruction(
-                Address(start + offset), _hex_words(code[offset : offset + 4]), "(not an instruction)"
-            )
-            offset += 4
-        size = encoding.count("0x")
-        if not size or size % 4 or offset + size > len(code):
-            return
-        yield Instruction(
-            Address(start + offset), _hex_words(code[offset : offset + size]), " ".join(text.split())
-        )
-        offset += size
-
-
-def _hex_words(data: bytes) -> str:
-    return " ".join(f"{word:08x}" for (word,) in struct.iter_unpack("<I", data))
+    words = (int.from_bytes(code[at - start : at - start + 4], "little") for at in addresses)
+    return tuple(
+        Instruction(Address(at), f"{word:08x}", None) for at, word in zip(addresses, words, strict=True)
+    )
 
 
 @cache
 def _disassembler(target: str) -> Path | None:
-    """Each is asked first, because an LLVM crashes on a target that it does not know."""
+    """llvm-objdump aborts on a target that it does not know, so the llvm-mc beside it is asked first."""
     for tool in _installed():
-        known = _run(tool, ["-mcpu=help"], "")
-        if known and target in known.stderr.split():
+        if target in _run(tool.with_name(tool.name.replace("objdump", "mc")), ["--mcpu=help"], b"").split():
             return tool
     return None
 
 
 def _installed() -> list[Path]:
-    """ROCm's own llvm-mc, then those on the PATH, newest first."""
+    """ROCm's own llvm-objdump, then those on the PATH, newest first."""
     folders = [Path(folder) for folder in os.get_exec_path() if folder.startswith("/")]
-    found = [tool for folder in folders for tool in folder.glob("llvm-mc*")]
-    versions = {
-        tool: int(match[1] or 0)
-        for tool in found
-        if (match := re.fullmatch(r"llvm-mc(?:-(\d+))?", tool.name))
-    }
-    return [*Path(_ROCM_LLVM).glob("llvm-mc"), *sorted(versions, key=lambda tool: -versions[tool])]
+    found = (tool for folder in folders for tool in folder.glob("llvm-objdump*"))
+    versions = {tool: int(match[1] or 0) for tool in found if (match := _TOOL.fullmatch(tool.name))}
+    return [*Path(_ROCM_LLVM).glob("llvm-objdump"), *sorted(versions, key=lambda tool: -versions[tool])]
 
 
-def _run(tool: Path, options: list[str], text: str) -> "subprocess.CompletedProcess[str] | None":
+def _run(tool: Path, options: list[str], data: bytes) -> str:
+    """All that it prints; nothing if it fails."""
     try:
-        done = subprocess.run(
-            [tool, _TRIPLE, *options],
-            input=text,
-            capture_output=True,
-            text=True,
+        output = subprocess.check_output(
+            [tool, "--triple=amdgcn-amd-amdhsa", *options],
+            input=data,
+            stderr=subprocess.STDOUT,
             timeout=TIMEOUT_SECONDS,
-            check=False,
+            # Were it to crash, its own core could replace the user's in the working directory.
+            preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (0, 0)),
         )
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    return done if done.returncode >= 0 else None
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return output.decode(errors="replace")
+
+
+def _as_elf(code: bytes) -> bytes:
+    """An object file of just this code. llvm-mc takes bare bytes, but misstates some lengths."""
+    names = b"\0.text\0"
+    names_at = _ELF_HEADER.size + 3 * _SECTION.size
+    header = _ELF_HEADER.pack(
+        MAGIC + b"\2\1\1", 1, EM_AMDGPU, 1, 0, 0, _ELF_HEADER.size, 0, 64, 0, 0, 64, 3, 1
+    )
+    strings = _SECTION.pack(0, 3, 0, 0, names_at, len(names), 0, 0, 1, 0)
+    text = _SECTION.pack(1, 1, 6, 0, names_at + len(names), len(code), 0, 0, 1, 0)
+    return header + bytes(_SECTION.size) + strings + text + names + code

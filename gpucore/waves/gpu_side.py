@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from gpucore.debuginfo.search import Search
 from gpucore.dump.image import ProcessImage
 from gpucore.formats.queue import exception_names
+from gpucore.model.base import Gap
 from gpucore.model.process import Agent
 from gpucore.model.queues import Queue
 from gpucore.model.report import Report
@@ -13,7 +14,7 @@ from gpucore.runtime.kernels import Kernels
 from gpucore.runtime.sites import QueueSite, Sites
 from gpucore.runtime.state import read_state
 from gpucore.runtime.survey import Survey
-from gpucore.waves.code import code_sites
+from gpucore.waves.code import CodeMemory, code_sites
 from gpucore.waves.queue_memory import descriptor_address
 from gpucore.waves.saved import read_gpu_state
 from gpucore.waves.summary import Grouper
@@ -28,7 +29,9 @@ class GpuSide:
             image, {q.ring: gpus[q.agent] for q in self._sites.queues if q.agent in gpus}
         )
         self._survey = replace(survey, code=survey.code or code_sites(self.state))
-        self._code_objects = CodeObjects(image.memory, self._survey.code, search)
+        self._code_objects = CodeObjects(
+            CodeMemory(image.memory, self._survey.code), self._survey.code, search
+        )
         self.grouper = Grouper(self.state, self._code_objects, Kernels(self._code_objects, image.memory))
 
     def report(self) -> Report:
@@ -65,7 +68,7 @@ class GpuSide:
             agents=report.agents or self._agents(),
             queues=tuple(sorted(map(completed, report.queues), key=lambda queue: queue.gpu or 0)),
             wave_groups=groups,
-            gaps=report.gaps + self.grouper.gaps(groups),
+            gaps=_without_echoes(report.gaps) + self.grouper.gaps(groups),
         )
 
     def _agents(self) -> tuple[Agent, ...]:
@@ -81,3 +84,8 @@ class GpuSide:
             )
             for gpu, device in enumerate(self.state.devices)
         )
+
+
+def _without_echoes(gaps: tuple[Gap, ...]) -> tuple[Gap, ...]:
+    """Without the host core, rings and signals are missing for that one reason."""
+    return tuple(gap for gap in gaps if gap.kind == "host_core") or gaps

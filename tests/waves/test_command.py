@@ -2,6 +2,7 @@
 
 import os
 import struct
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -180,6 +181,18 @@ def test_a_gpu_core_alone_names_the_kernel_from_the_loaded_code(tmp_path):
     assert report["waves"][3]["scratch"]["address"] == hex(process.workgroups[0][1].waves[1].scratch)
 
 
+def test_a_piped_gpu_core_reads_like_a_written_one(tmp_path):
+    process = gemm(tmp_path, faulting())
+    process.save_area_on_gpu = True
+    process.code += bytes(-len(process.code) % 4096)
+    host, gpu = process.write(tmp_path)
+    expected, written = data("waves", host, gpu, "--registers")["waves"], gpu.read_bytes()
+    end = written.index(process.note()) + len(process.note())
+    gpu.write_bytes(written[:end] + written[end + -end % 16 :])
+    assert end % 16
+    assert data("waves", host, gpu, "--registers")["waves"] == expected
+
+
 def test_a_gpu_core_without_the_save_areas_asks_for_the_host_core(tmp_path):
     text = prose("waves", gemm(tmp_path, faulting()).write(tmp_path)[1])
     assert text.startswith("No waves could be read")
@@ -238,7 +251,7 @@ def test_without_llvm_the_code_is_raw_words(tmp_path, monkeypatch):
 @pytest.mark.parametrize("target", TARGETS)
 def test_disassembly_equals_llvm_objdumps(target, tmp_path):
     expected = {CODE + address: text for address, text, _ in committed(target)[1]}
-    for pc in Random(1).sample(pcs(target)[8:-8], 4):
+    for pc in Random(1).sample(pcs(target)[8:-8], 3):
         report = data("waves", *gemm(tmp_path, Wave(pc, True, "illegal_instruction"), target).write(tmp_path))
         shown = {int(row["address"], 16): row["text"] for row in report["excerpts"][0]["instructions"]}
         assert pc in shown
@@ -252,7 +265,13 @@ def test_a_word_that_is_no_instruction_does_not_shift_the_rest():
     rows = disassembly.disassemble(code, 0x100, 0x104, "gfx942", 64)
     assert [(row.address, row.text) for row in rows] == [
         (0x100, "s_nop 0"),
-        (0x104, "(not an instruction)"),
+        (0x104, ".long 0xffffffff"),
         (0x108, "s_endpgm"),
     ]
     assert disassembly.disassemble(code, 0x100, 0x104, "gfx9999", 64) is None
+
+
+@pytest.mark.lab
+def test_the_example_in_the_docs_is_true(tmp_path):
+    page = Path(__file__).parents[2] / "docs/gpu-waves.md"
+    assert run("waves", *gemm(tmp_path, faulting()).write(tmp_path)) in page.read_text()

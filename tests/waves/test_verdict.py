@@ -59,6 +59,7 @@ def test_a_gpu_core_alone_lists_devices_and_queues(tmp_path):
     assert [(agent.target, agent.pci) for agent in report.agents] == [("gfx942", "03:00.0")]
     assert [(queue.ring, queue.gpu, queue.slots) for queue in report.queues] == [(RING, 0, 64)]
     assert report.verdict.status == "unknown"
+    assert [gap.kind for gap in report.gaps] == ["host_core", "waves"]
 
 
 @pytest.mark.lab
