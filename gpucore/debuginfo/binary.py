@@ -30,12 +30,10 @@ class Binary(ElfFile):
         self.identity = self._identity()
 
     def view(self, name: str) -> memoryview:
-        """A section's contents, empty if it is absent. Unless compressed, only the pages in use are read."""
+        """Unless the section is compressed, only the pages in use are read."""
         section = self.section(name)
-        if section is None or not section.size:
-            return memoryview(b"")
-        if section.flags & SHF_COMPRESSED:
-            return memoryview(self.contents(section))
+        if section is None or section.flags & SHF_COMPRESSED:
+            return super().view(name)
         return self._mapping[section.offset : section.offset + section.size]
 
     def link(self, name: str) -> tuple[str, bytes] | None:

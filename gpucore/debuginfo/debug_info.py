@@ -1,17 +1,35 @@
 """Questions to one library's DWARF. Its readers are imported and run only for an answer not yet cached."""
 
+import struct
 from bisect import bisect_right
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpucore.debuginfo.binary import Binary
-from gpucore.debuginfo.records import CallSite, Function, Located, Remember, Scope, Span, Type, Variable
+from gpucore.debuginfo.elf import ElfError, ElfFile
+from gpucore.debuginfo.records import (
+    CallSite,
+    Expression,
+    Function,
+    Located,
+    Range,
+    Remember,
+    Scope,
+    Span,
+    Type,
+    Variable,
+)
 
 if TYPE_CHECKING:
     from gpucore.debuginfo.dwarf.functions import Functions
     from gpucore.debuginfo.dwarf.locations import Locations
     from gpucore.debuginfo.dwarf.types import Types
     from gpucore.debuginfo.dwarf.units import Dwarf
+
+# How damaged tables show in readers that, for speed, do not check each index before they use it.
+DAMAGE = (ElfError, LookupError, struct.error, OverflowError)
+
+Placed = list[tuple[Variable, Expression]]
 
 
 class Place(NamedTuple):
@@ -26,10 +44,11 @@ class Place(NamedTuple):
 class DebugInfo:
     """Addresses lack the load bias. Answers cover whole functions, so that they serve other cores too."""
 
-    def __init__(self, file: Binary, alt: Binary | None, remember: Remember) -> None:
-        self.file = file
+    def __init__(self, file: ElfFile, alt: Binary | None, remember: Remember) -> None:
+        self._file = file
         self.alt = alt
         self._remember = remember
+        self._variables: dict[tuple[int, frozenset[str]], list[tuple[str | None, Placed]]] = {}
         self._places: dict[int, Place | None] = {}
 
     def types_named(self, name: str) -> dict[str, int]:
@@ -64,20 +83,28 @@ class DebugInfo:
         )
         return found or (None, None)
 
-    def variables(self, scope_id: int, names: frozenset[str]) -> list[Variable]:
-        """Those of a scope's variables that have one of these names, inner blocks' after outer ones'."""
-        key = f"variables {scope_id} {' '.join(sorted(names))}"
-        return self._remember(key, list[Variable], lambda: self._locations.variables(scope_id, names)) or []
+    def variables_at(self, address: int, names: frozenset[str]) -> list[tuple[str | None, Placed]]:
+        """For each scope at an address, its name, and where its variables of these names are just there."""
+        if (address, names) not in self._variables:
+            scopes = place.scopes if (place := self.place(address)) else ()
+            self._variables[address, names] = [(s.name, self._placed(s, address, names)) for s in scopes]
+        return self._variables[address, names]
 
-    def frame_base(self, function: Function) -> tuple[Located, ...]:
+    def frame_base(self, function: Function, address: int) -> Expression:
         own = function.scopes[0].id
-        return (
-            self._remember(f"base {own}", tuple[Located, ...], lambda: self._locations.frame_base(own)) or ()
-        )
+        found = self._remember(f"base {own}", tuple[Located, ...], lambda: self._locations.frame_base(own))
+        return _expression_at(found or (), address)
 
     def call_sites(self, function: Function) -> list[CallSite]:
         own = function.scopes[0].id
         return self._remember(f"calls {own}", list[CallSite], lambda: self._locations.call_sites(own)) or []
+
+    def _placed(self, scope: Scope, address: int, names: frozenset[str]) -> Placed:
+        key = f"variables {scope.id} {' '.join(sorted(names))}"
+        declared = self._remember(key, list[Variable], lambda: self._locations.variables(scope.id, names))
+        # An inner block's variable comes later, and hides an outer one of the same name.
+        visible = {v.name: v for v in declared or () if _within(v.visible, address)}
+        return [(variable, _expression_at(variable.locations, address)) for variable in visible.values()]
 
     def _unit_at(self, address: int) -> int | None:
         return _covering(self._remember("units", list[Span], lambda: self._functions.unit_spans()), address)
@@ -86,7 +113,7 @@ class DebugInfo:
     def _dwarf(self) -> "Dwarf":
         from gpucore.debuginfo.dwarf.units import Dwarf
 
-        return Dwarf(self.file, self.alt)
+        return Dwarf(self._file, self.alt)
 
     @cached_property
     def _types(self) -> "Types":
@@ -107,9 +134,17 @@ class DebugInfo:
         return Locations(self._dwarf)
 
 
+def _within(ranges: tuple[Range, ...], address: int) -> bool:
+    return any(start <= address < end for start, end in ranges)
+
+
+def _expression_at(locations: tuple[Located, ...], address: int) -> Expression:
+    return next((found.expression for found in locations if found.start <= address < found.end), ())
+
+
 def _place(function: Function, address: int) -> Place:
     own, *inlined = function.scopes
-    scopes = (*(s for s in reversed(inlined) if any(start <= address < end for start, end in s.ranges)), own)
+    scopes = (*(s for s in reversed(inlined) if _within(s.ranges, address)), own)
     index = bisect_right(function.lines, address, key=lambda row: row[0]) - 1
     _, file, line = function.lines[index] if index >= 0 else (0, 0, 0)
     if line <= 0:

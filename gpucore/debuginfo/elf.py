@@ -121,7 +121,10 @@ class ElfFile:
     def __init__(self, read: Source, *, loaded: bool = False) -> None:
         self._read = read
         self._loaded = loaded
-        magic, bits, order, *fields = _HEADER.unpack(self.read(0, _HEADER.size))
+        header = read(0, _HEADER.size)
+        if len(header) < _HEADER.size:
+            raise ElfError("too short to be an ELF file")
+        magic, bits, order, *fields = _HEADER.unpack(header)
         if magic != MAGIC or (bits, order) != (2, 1):
             raise ElfError("not a 64-bit little-endian ELF file")
         self.os_abi: int = fields[0]
@@ -193,6 +196,10 @@ class ElfFile:
     def section_data(self, name: str) -> bytes | None:
         section = self.section(name)
         return None if section is None else self.contents(section)
+
+    def view(self, name: str) -> memoryview:
+        """A section's contents, empty if it is absent."""
+        return memoryview(self.section_data(name) or b"")
 
     def contents(self, section: Section) -> bytes:
         data = self.read(section.offset, section.size)

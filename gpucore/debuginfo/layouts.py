@@ -24,19 +24,16 @@ class Layout:
         self._type = info.type(type_id) or Type("", None)
         self.name = self._type.name
         self.size = self._type.size
+        self._members: dict[str, Member | None] = {}
 
     def __repr__(self) -> str:
         return f"<Layout {self.name}>"
 
     def member(self, path: str) -> Member | None:
         """By a dotted path through members held by value. Inherited and anonymous members need no naming."""
-        offset, layout = 0, self
-        for name in path.split("."):
-            found = next(((at, field) for at, field in layout._fields() if field.name == name), None)
-            if found is None:
-                return None
-            offset, layout = offset + found[0], Layout(self._info, found[1].type)
-        return Member(offset, layout.size, layout.name, layout)
+        if path not in self._members:
+            self._members[path] = self._follow(path)
+        return self._members[path]
 
     def offset(self, path: str) -> int | None:
         member = self.member(path)
@@ -62,6 +59,15 @@ class Layout:
             arguments = tree.layout._type.arguments if tree else ()
             target = arguments[1] if len(arguments) > 1 else None
         return None if target is None else Layout(self._info, target)
+
+    def _follow(self, path: str) -> Member | None:
+        offset, layout = 0, self
+        for name in path.split("."):
+            found = next(((at, field) for at, field in layout._fields() if field.name == name), None)
+            if found is None:
+                return None
+            offset, layout = offset + found[0], Layout(self._info, found[1].type)
+        return Member(offset, layout.size, layout.name, layout)
 
     def _fields(self) -> Iterator[tuple[int, Field]]:
         """Its own fields first, as they hide inherited ones of the same name."""

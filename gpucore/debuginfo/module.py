@@ -1,6 +1,5 @@
 """One loaded program or library, with the files on this machine that match it."""
 
-import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from msgspec import ValidationError
 from gpucore.debuginfo.binary import Binary
 from gpucore.debuginfo.cache import Cache
 from gpucore.debuginfo.cfi import UnwindTable
-from gpucore.debuginfo.debug_info import DebugInfo
+from gpucore.debuginfo.debug_info import DAMAGE, DebugInfo
 from gpucore.debuginfo.elf import SHT_SYMTAB, ElfError, ElfFile, SymbolTable
 from gpucore.debuginfo.layouts import Layouts, find_layouts
 from gpucore.debuginfo.matching import build_id_in_core, is_debug_file_of, is_same_build
@@ -26,9 +25,6 @@ if TYPE_CHECKING:
     from gpucore.debuginfo.symbol_names import FunctionNames
 
 MAX_VDSO_BYTES = 1 << 20
-
-# How damaged tables show in readers that, for speed, do not check each index before they use it.
-_DAMAGE = (ElfError, LookupError, struct.error, OverflowError, ValidationError)
 
 T = TypeVar("T")
 
@@ -164,7 +160,7 @@ class Module:
         if key not in self._answers:
             try:
                 self._answers[key] = self._cache.get(key, kind, compute)
-            except _DAMAGE:
+            except (*DAMAGE, ValidationError):
                 self._answers[key] = None
                 self._warn(f"the debug or unwind information of {self.name} is damaged; some was not used")
         answer: T | None = self._answers[key]

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
-from gpucore.debuginfo.debug_info import DebugInfo, Place
+from gpucore.debuginfo.debug_info import DebugInfo
 from gpucore.debuginfo.expressions import Machine, Unknown, signed
 from gpucore.debuginfo.module import Module
-from gpucore.debuginfo.records import CallSite, Expression, Located, Variable
+from gpucore.debuginfo.records import CallSite, Expression, Function, Variable
 from gpucore.debuginfo.unwind import StackFrame
 from gpucore.dump.memory import Unreadable
 
-MAX_ENTRY_VALUES = 64  # looked up in callers for one frame's variables
+MAX_CALLS = 32  # followed back for the arguments of one frame
 MAX_TAIL_CALLS = 3  # between a call and the frame that it led to
 
 _POPS_AND_RETURN = (b"\x5b", b"\x5d", b"\x41\x5c", b"\x41\x5d", b"\x41\x5e", b"\x41\x5f", b"\xc3")
@@ -28,17 +29,17 @@ def variables(frame: StackFrame, names: Iterable[str]) -> list[ScopeVariables]:
 
     The values in a guessed frame are as sure as that guess.
     """
-    machine = _machine_for(frame, iter(range(MAX_ENTRY_VALUES)))
+    machine = _machine_for(frame, iter(range(MAX_CALLS)))
     if machine is None:
         return []
-    wanted, address, found = frozenset(names), machine.address, []
-    for scope in machine.place.scopes:
-        declared = machine.info.variables(scope.id, wanted)
-        visible = {v.name: v for v in declared if any(start <= address < end for start, end in v.visible)}
-        result = ScopeVariables(scope.name, dict.fromkeys(visible), {})
-        for variable in visible.values():
-            with suppress(Unknown):
-                _evaluate(variable, machine, result)
+    found = []
+    for function, placed in machine.info.variables_at(machine.address, frozenset(names)):
+        result = ScopeVariables(function, {}, {})
+        for variable, expression in placed:
+            try:
+                _evaluate(variable, expression, machine, result)
+            except Unknown:
+                result.values[variable.name] = None
         found.append(result)
     return found
 
@@ -47,35 +48,39 @@ class _FunctionMachine(Machine):
     """Evaluates in a function that has debug information. `budget` is shared with those of its callers."""
 
     def __init__(
-        self, frame: StackFrame, module: Module, info: DebugInfo, place: Place, budget: Iterator[int]
+        self, frame: StackFrame, module: Module, info: DebugInfo, function: Function, budget: Iterator[int]
     ) -> None:
         super().__init__(module, _trusted_registers(frame, module), frame.cfa)
         self.info = info
-        self.place = place
-        self.function = place.function
+        self.function = function
         self.address = frame.lookup_pc - module.bias
         self._frame = frame
         self._budget = budget
 
-    def current(self, locations: Iterable[Located]) -> Expression:
-        return next((place.expression for place in locations if place.start <= self.address < place.end), ())
-
     def frame_base(self) -> int:
-        expression = self.current(self.info.frame_base(self.function))
+        expression = self.info.frame_base(self.function, self.address)
         return Machine(self.module, self._registers, self._cfa).locate(expression)[1]
 
     def entry_value(self, register: int) -> int:
-        """What the caller passed, provided that its call provably led here."""
-        frame = self._frame.caller
-        caller = frame and next(self._budget, None) is not None and _machine_for(frame, self._budget)
-        if not frame or not caller or frame.interrupted:
+        if self._entered is None:
             raise Unknown
+        return self._entered.entry_value(register)
+
+    @cached_property
+    def _entered(self) -> "_Entered | None":
+        """The call that provably led here, if there is just one."""
+        frame = self._frame.caller
+        if frame is None or frame.interrupted or next(self._budget, None) is None:
+            return None
+        if (caller := _machine_for(frame, self._budget)) is None:
+            return None
         sites = caller.info.call_sites(caller.function)
         site = next((site for site in sites if site.return_pc == frame.pc - caller.module.bias), None)
-        routes = self._routes(site, caller, MAX_TAIL_CALLS) if site else []
-        if len(routes) != 1:
-            raise Unknown
-        return routes[0].entry_value(register)
+        try:
+            routes = self._routes(site, caller, MAX_TAIL_CALLS) if site else []
+        except Unknown:
+            return None
+        return routes[0] if len(routes) == 1 else None
 
     def _routes(self, site: CallSite, caller: Machine, depth: int) -> list["_Entered"]:
         """Each way in which a call can have come to this function, directly or by tail calls."""
@@ -116,7 +121,7 @@ def _machine_for(frame: StackFrame, budget: Iterator[int]) -> _FunctionMachine |
     if module is None or module.debug_info is None:
         return None
     place = module.debug_info.place(frame.lookup_pc - module.bias)
-    return _FunctionMachine(frame, module, module.debug_info, place, budget) if place else None
+    return _FunctionMachine(frame, module, module.debug_info, place.function, budget) if place else None
 
 
 def _trusted_registers(frame: StackFrame, module: Module) -> Mapping[str, int]:
@@ -127,14 +132,15 @@ def _trusted_registers(frame: StackFrame, module: Module) -> Mapping[str, int]:
     return frame.registers
 
 
-def _evaluate(variable: Variable, machine: _FunctionMachine, result: ScopeVariables) -> None:
-    expression, size = machine.current(variable.locations), variable.size
+def _evaluate(variable: Variable, expression: Expression, machine: Machine, result: ScopeVariables) -> None:
+    size = variable.size or 0
     if expression and expression[-1].name == "piece" and expression[-1].operands == (size,):
         expression = expression[:-1]
     kind, value = machine.locate(expression)
     if kind == "address":
         result.addresses[variable.name] = value
-        value = machine.load(value, size or 0)
-    if size and 0 < size <= 8:
-        value &= (1 << 8 * size) - 1
-        result.values[variable.name] = signed(value, size) if variable.signed else value
+        value = machine.load(value, size)
+    if not 0 < size <= 8:
+        raise Unknown
+    value &= (1 << 8 * size) - 1
+    result.values[variable.name] = signed(value, size) if variable.signed else value

@@ -26,7 +26,7 @@ NAMES = ("gone", "doubled", "object", "negative", "large", "local")
 
 
 def tool(*command, cwd=None):
-    return subprocess.run(command, cwd=cwd, check=True, capture_output=True, text=True).stdout
+    return subprocess.check_output(command, cwd=cwd, text=True)
 
 
 def compile_library(folder, name, compiler, *flags):

@@ -3,7 +3,7 @@
 import re
 
 from gpucore.debuginfo.dwarf.constants import At, Form
-from gpucore.debuginfo.dwarf.encoding import FIXED_SIZES, sleb, uleb, variable_form
+from gpucore.debuginfo.dwarf.encoding import FIXED_SIZES, ULEBS, UNIT_REFERENCES, sleb, uleb, variable_form
 
 _LEB = rb"[\x80-\xff]{0,18}[\0-\x7f]"
 _DECLARATION = re.compile(
@@ -12,7 +12,7 @@ _DECLARATION = re.compile(
 
 
 class Abbreviation:
-    __slots__ = ("attributes", "has_children", "names", "sibling_size", "size", "steps", "tag", "tail")
+    __slots__ = ("attributes", "has_children", "has_sibling", "names", "size", "steps", "tag", "tail")
 
     def __init__(self, declaration: bytes, offset_size: int) -> None:
         data, sizes = memoryview(declaration), FIXED_SIZES[offset_size]
@@ -35,24 +35,35 @@ class Abbreviation:
             self.tail = 0 if size is None else self.tail + size
         self.names = {attribute[0] for attribute in self.attributes}
         self.size = None if self.steps else self.tail
-        self.sibling_size = self._sibling_size()
+        # gcc ends most parents with a pointer past their children.
+        self.has_sibling = any(
+            name == At.SIBLING and form in UNIT_REFERENCES for name, form, _, _ in self.attributes[-1:]
+        )
 
     def skip(self, data: memoryview, position: int) -> int:
         """The end of the attributes that start at `position`."""
-        for before, form in self.steps:
-            position += before
-            if form == Form.EXPRLOC and data[position] < 0x80:
-                position += data[position] + 1
-            else:
-                position = variable_form(data, position, form)[1]
-        return position + self.tail
+        return _skip(data, position, self.steps) + self.tail
 
-    def _sibling_size(self) -> int:
-        """gcc ends most parents with a pointer past their children: its size, or 0 if there is none."""
-        for name, form, size, _ in self.attributes[-1:]:
-            if name == At.SIBLING and form in (Form.REF2, Form.REF4):
-                return size or 0
-        return 0
+    def sibling(self, data: memoryview, position: int) -> int:
+        """Where the next entry of this depth is in the unit, by the attributes that start at `position`."""
+        if size := self.attributes[-1][2]:
+            end = position + self.size if self.size else self.skip(data, position)
+            return int.from_bytes(data[end - size : end], "little")
+        return uleb(data, _skip(data, position, self.steps[:-1]) + self.steps[-1][0])[0]
+
+
+def _skip(data: memoryview, position: int, steps: list[tuple[int, int]]) -> int:
+    for before, form in steps:
+        position += before
+        if form in ULEBS:
+            while data[position] >= 0x80:
+                position += 1
+            position += 1
+        elif form == Form.EXPRLOC and data[position] < 0x80:
+            position += data[position] + 1
+        else:
+            position = variable_form(data, position, form)[1]
+    return position
 
 
 class Abbreviations:

@@ -19,7 +19,7 @@ _SIZES = {
 }
 _OFFSETS = (Form.STRP, Form.REF_ADDR, Form.SEC_OFFSET, Form.LINE_STRP, Form.GNU_REF_ALT, Form.GNU_STRP_ALT)
 _BLOCKS = {Form.BLOCK1: 1, Form.BLOCK2: 2, Form.BLOCK4: 4}
-_ULEBS = {
+ULEBS = {
     Form.UDATA,
     Form.REF_UDATA,
     Form.STRX,
@@ -28,6 +28,7 @@ _ULEBS = {
     Form.RNGLISTX,
     Form.GNU_ADDR_INDEX,
 }
+UNIT_REFERENCES = (Form.REF1, Form.REF2, Form.REF4, Form.REF8, Form.REF_UDATA)
 
 FIXED_SIZES = {
     offset_size: {form: size for size, forms in _SIZES.items() for form in forms}
@@ -66,7 +67,7 @@ def string(data: memoryview, position: int) -> bytes:
 
 def variable_form(data: memoryview, position: int, form: int) -> tuple[Value, int]:
     """The value of a form that has no fixed size, and the position after it."""
-    if form in _ULEBS:
+    if form in ULEBS:
         return uleb(data, position)
     if form == Form.SDATA:
         return sleb(data, position)

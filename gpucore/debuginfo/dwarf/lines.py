@@ -11,7 +11,7 @@ from gpucore.debuginfo.elf import ElfError
 
 MAX_FILES = 1 << 17
 
-_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE = range(5)  # DW_LNS_*
+_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN, _NEGATE_STMT = range(7)  # DW_LNS_*
 _CONST_ADD_PC, _FIXED_ADVANCE_PC = 8, 9
 _END_SEQUENCE, _SET_ADDRESS = 1, 2  # DW_LNE_*
 _PATH, _DIRECTORY = 1, 2  # DW_LNCT_*
@@ -20,6 +20,7 @@ Row = tuple[int, int, int]  # address, file number, line
 
 
 class _Opcodes(NamedTuple):
+    step: int  # bytes in the shortest instruction: 1 on x86, 4 on a GPU
     line_base: int
     line_range: int
     first_special: int
@@ -48,12 +49,12 @@ class LineTable:
         cursor.take(2 if version >= 5 else 0)
         header_length = cursor.number(offset_size)
         program = cursor.position + header_length
-        cursor.take(3 if version >= 4 else 2)  # on x86 an instruction is one operation of at least a byte
+        step, *_ = cursor.take(3 if version >= 4 else 2)
         line_base, line_range, first_special = cursor.take(3)
         if not line_range or not first_special:
             raise ElfError("a line table's header is damaged")
         opcodes = _Opcodes(
-            (line_base ^ 0x80) - 0x80, line_range, first_special, cursor.take(first_special - 1)
+            step, (line_base ^ 0x80) - 0x80, line_range, first_special, cursor.take(first_special - 1)
         )
         self._paths = _paths_5(unit, cursor, offset_size) if version >= 5 else _paths_4(unit, cursor)
         self._rows = _run(cursor.data[program:end], opcodes)
@@ -91,7 +92,7 @@ def _named_entries(unit: Unit, cursor: Cursor, offset_size: int) -> list[tuple[s
 
 def _run(program: memoryview, opcodes: _Opcodes) -> list[Row]:
     """Sorted rows, one to an address: the last that the program gives it."""
-    line_base, line_range, first_special, operand_counts = opcodes
+    step, line_base, line_range, first_special, operand_counts = opcodes
     rows: dict[int, Row] = {}
     sequence: dict[int, Row] = {}
     position, address, file, line, end = 0, 0, 1, 1, len(program)
@@ -100,9 +101,13 @@ def _run(program: memoryview, opcodes: _Opcodes) -> list[Row]:
         position += 1
         if opcode >= first_special:
             advance, lines = divmod(opcode - first_special, line_range)
-            address += advance
+            address += advance * step
             line += line_base + lines
             sequence[address] = address, file, line
+        elif opcode == _SET_COLUMN and program[position] < 0x80:
+            position += 1
+        elif opcode == _NEGATE_STMT:
+            continue
         elif opcode == _COPY:
             sequence[address] = address, file, line
         elif opcode == _ADVANCE_LINE:
@@ -112,9 +117,9 @@ def _run(program: memoryview, opcodes: _Opcodes) -> list[Row]:
             file, position = uleb(program, position)
         elif opcode == _ADVANCE_PC:
             advance, position = uleb(program, position)
-            address += advance
+            address += advance * step
         elif opcode == _CONST_ADD_PC:
-            address += (255 - first_special) // line_range
+            address += (255 - first_special) // line_range * step
         elif opcode == _FIXED_ADVANCE_PC:
             address += int.from_bytes(program[position : position + 2], "little")
             position += 2

@@ -4,17 +4,15 @@ from bisect import bisect_right
 from collections.abc import Callable, Container, Iterator
 from functools import cached_property
 
-from gpucore.debuginfo.binary import Binary
 from gpucore.debuginfo.dwarf.abbreviations import Abbreviation, Abbreviations
 from gpucore.debuginfo.dwarf.constants import CLASS_TAGS, At, Form, Tag
-from gpucore.debuginfo.dwarf.encoding import Cursor, Value, string, uleb, variable_form
-from gpucore.debuginfo.elf import ElfError
+from gpucore.debuginfo.dwarf.encoding import UNIT_REFERENCES, Cursor, Value, string, uleb, variable_form
+from gpucore.debuginfo.elf import ElfError, ElfFile
 
 MAX_DEPTH = 256  # of nested entries
 MAX_LINKS = 16  # from an entry to the one that it completes, and on
 MAX_UNITS = 1 << 18
 
-_UNIT_REFERENCES = (Form.REF1, Form.REF2, Form.REF4, Form.REF8, Form.REF_UDATA)
 _ADDRESS_INDICES = (Form.ADDRX, Form.ADDRX1, Form.ADDRX2, Form.ADDRX3, Form.ADDRX4, Form.GNU_ADDR_INDEX)
 _TYPE_UNITS, _SPLIT_UNITS = (2, 6), (4, 5)  # DW_UT_*
 
@@ -22,7 +20,7 @@ _TYPE_UNITS, _SPLIT_UNITS = (2, 6), (4, 5)  # DW_UT_*
 class Dwarf:
     """One file's debug sections. An entry's id is its offset, or in dwz's alt file the complement."""
 
-    def __init__(self, file: Binary, alt: Binary | None = None, *, is_alt: bool = False) -> None:
+    def __init__(self, file: ElfFile, alt: ElfFile | None = None, *, is_alt: bool = False) -> None:
         self.file = file
         self.is_alt = is_alt
         self.alt = Dwarf(alt, is_alt=True) if alt else None
@@ -124,7 +122,8 @@ class Unit:
             code, after = uleb(data, position)
             if code in codes:
                 found.append(Die(self, position))
-            position = shapes[code].skip(data, after)
+            shape = shapes[code]
+            position = shape.skip(data, after) if shape.size is None else after + shape.size
         return found
 
     def _list(self, position: int) -> tuple[list[int], list[Abbreviation]]:
@@ -145,14 +144,11 @@ class Unit:
             if not depth:
                 offsets.append(start)
                 found.append(shape)
-            size = shape.size
-            position = shape.skip(data, position) if size is None else position + size
-            if size := shape.sibling_size:
-                position = max(
-                    position, self.offset + int.from_bytes(data[position - size : position], "little")
-                )
-            elif shape.has_children:
-                depth += 1
+            if shape.has_sibling:
+                position = max(position, self.offset + shape.sibling(data, position))
+            else:
+                position = shape.skip(data, position) if shape.size is None else position + shape.size
+                depth += shape.has_children
         return offsets, found
 
 
@@ -200,7 +196,7 @@ class Die:
         form, value = self.attributes.get(name, (0, b""))
         if not isinstance(value, int):
             return None
-        if form in _UNIT_REFERENCES:
+        if form in UNIT_REFERENCES:
             return Die(self.unit, self.unit.offset + value)
         if form in (Form.REF_ADDR, Form.GNU_REF_ALT):
             return self.unit.dwarf.die(value if form == Form.REF_ADDR else ~value)
