@@ -20,11 +20,9 @@ def assert_frames_equal(code, answers):
     lines = GpuLines(ElfFile.from_bytes(code))
     assert len(answers) > 300
     for address, _, frames in answers:
-        ours = lines.frames(address)
-        if not frames[0][1]:  # padding between functions
-            assert not ours
-            continue
-        assert [(file, line or 0) for _, file, line in ours] == [(file, line) for _, file, line, _ in frames]
+        ours = lines.frames(address) or [(None, None, None)]
+        theirs = [(file, line) if line else (None, None) for _, file, line, _ in frames]
+        assert [(file, line) if line else (None, None) for _, file, line in ours] == theirs
         for (name, _, _), (symbol, *_) in zip(ours[:-1], frames, strict=False):
             assert bare(name) == bare(demangle(symbol))
 
@@ -57,3 +55,13 @@ def test_damaged_debug_information_gives_a_reason_not_an_error():
             lines.frames(address)
         problems.add(lines.problem)
     assert "its debug information is damaged" in problems
+
+
+@pytest.mark.lab
+def test_a_build_without_debug_information_says_so(tmp_path):
+    path = compile_gemm("gfx942", tmp_path / "gemm.hsaco", "-O2")
+    lines = GpuLines(ElfFile.from_bytes(path.read_bytes()))
+    assert (lines.frames(symbolize(path)[0][0]), lines.problem) == (
+        [],
+        "it was built without debug information",
+    )
