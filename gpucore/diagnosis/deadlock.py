@@ -33,7 +33,8 @@ def find(case: Case) -> Iterator[Finding]:
             confidence=_confidence(gates, needs),
             pattern=pattern,
             points_at="job",
-            summary=_summary(pattern, gates, waiters) + evidence.held_up(threads),
+            summary=_summary(pattern, gates, waiters)
+            + evidence.held_up(threads) * (len(threads) > len(waiters)),
             next_step=_NEXT_STEPS[pattern],
             gpu=gates[0].owner.gpu if len({gate.owner.gpu for gate in gates}) == 1 else None,
             packets=tuple(names.ref(gate.owner, gate.packet) for gate in gates),

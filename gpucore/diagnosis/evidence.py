@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from gpucore.diagnosis import names
 from gpucore.diagnosis.graph import Gate, Need, Node, Waiter
+from gpucore.diagnosis.stacks import waits_for_gil
 from gpucore.model.findings import Evidence
 from gpucore.model.queues import Packet
 from gpucore.model.threads import Thread
@@ -42,7 +43,7 @@ def candidates(packets: Sequence[Packet]) -> tuple[Evidence, ...]:
 
 def held_up(threads: Sequence[int]) -> str:
     """The sentence that ends a summary, with its leading space; empty if no thread is known to wait."""
-    return f" It holds up {names.listing('thread', threads)}." if threads else ""
+    return f" This holds up {names.listing('thread', threads)}." if threads else ""
 
 
 def thread_link(thread: Thread) -> Evidence:
@@ -62,6 +63,8 @@ def thread_link(thread: Thread) -> Evidence:
         )
     if thread.lock:
         return Evidence("lock", f"{who} waits to join thread {thread.lock.owner}")
+    if waits_for_gil(thread):
+        return Evidence("lock", f"{who} waits for Python's GIL")
     if thread.full_ring:
         return Evidence("thread", f"{who} waits{call} for a free slot in a full ring")
     if thread.polled_signals:
@@ -90,11 +93,14 @@ def _link(node: Node, following: Node | None) -> Evidence | None:
 
 
 def _completer(need: Need, following: Node | None) -> str:
+    if need.guessed and following is None:
+        return " is completed by no packet; presumably a callback sets it"
     if need.guessed:
-        return ": no packet in the core completes it; it may be up to"
+        return " is completed by no packet in the core; presumably it depends on"
     for (owner, packet), obstacle in zip(need.producers, need.needs, strict=True):
         if following in (obstacle, None):
             what = names.position(packet) if isinstance(packet, Packet) else "a copy"
+            link = "of" if isinstance(packet, Packet) else "in"
             own = isinstance(obstacle, Gate) and obstacle.packet is packet
-            return f" is completed by {what}" + ("" if own else f" of {names.stream(owner)}")
+            return f" is completed by {what}" + ("" if own else f" {link} {names.stream(owner)}")
     return ""

@@ -60,10 +60,17 @@ def _threads(report: Report) -> Iterator[Hint]:
             "This looks like a child forked after ROCm was initialised, in which no GPU work can run. "
             "Fork earlier, or spawn.",
         )
+    end = report.process.termination
+    if end and end.origin == "unknown":
+        yield Hint(
+            "relayed_signal",
+            f"The core does not show who first sent {end.signal} to thread {end.tid}: "
+            "a crash handler raises a signal from outside anew.",
+        )
     for thread in report.threads:
         if thread.exiting:
             yield Hint("exit_handlers", f"Thread {thread.tid} is inside exit(), running exit handlers.")
-        died_here = report.process.termination and report.process.termination.origin != "outside"
+        died_here = end and end.tid == thread.tid and end.origin != "outside"
         if thread.role == "runtime" and not thread.idle and not died_here:
             yield Hint(
                 "event_thread_busy",

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from gpucore.diagnosis import evidence, names
 from gpucore.diagnosis.case import Case
+from gpucore.diagnosis.stacks import own_frames
 from gpucore.model.findings import Evidence, Finding
 from gpucore.model.threads import Frame
 
 NULL_REACH = 1 << 16
-_C_LIBRARIES = ("libc.", "libc-", "libpthread", "libstdc++", "libgcc_s")
 
 
 def find(case: Case) -> Iterator[Finding]:
@@ -16,10 +16,10 @@ def find(case: Case) -> Iterator[Finding]:
     if end is None or end.origin not in ("fault", "self"):
         return
     thread = next((thread for thread in case.report.threads if thread.tid == end.tid), None)
-    frames = [f for f in thread.frames if not (f.library or "").startswith(_C_LIBRARIES)] if thread else []
+    frames = own_frames(thread) if thread else []
     place = f" in {_place(frames[0])}" if frames and not frames[0].guessed else ""
     if end.origin == "fault":
-        null = ", a null pointer" if end.address is not None and end.address < NULL_REACH else ""
+        null = " (a null pointer)" if end.address is not None and end.address < NULL_REACH else ""
         what = f"crashed with {end.signal}" + ("" if end.address is None else f" at {end.address}{null}")
         advice = "Debug it as an ordinary CPU crash; `--threads` shows the whole stack."
     else:

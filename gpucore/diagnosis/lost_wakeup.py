@@ -6,6 +6,7 @@ from gpucore.diagnosis import evidence, names
 from gpucore.diagnosis.case import Case
 from gpucore.model.base import holds
 from gpucore.model.findings import Evidence, Finding
+from gpucore.model.report import Report
 from gpucore.model.threads import AwaitedSignal
 
 
@@ -26,19 +27,27 @@ def find(case: Case) -> Iterator[Finding]:
         why = f"{state}, which meets {names.comparison(awaited.condition, awaited.compare_value)}"
     else:
         why = f"{state}, as when work is done; the wait's own condition needs ROCr's debug information"
+    # Were the condition "not 0", this would be a worker that waits for orders, or an orphan.
+    sure = awaited.condition is not None or _was_completed(case.report, awaited.handle)
     link = evidence.thread_link(thread)
     yield Finding(
         cause="lost_wakeup",
         alternatives=() if awaited.condition else ("orphan_signal",),
-        confidence="likely" if awaited.condition else "possible",
-        points_at="node",
-        summary=names.sentence(f"{state}, yet the driver never woke {names.listing('thread', tids)}"),
+        confidence="likely" if sure else "possible",
+        points_at="node" if sure else "unknown",
+        summary=names.sentence(f"{state}, yet nothing has woken {names.listing('thread', tids)}"),
         next_step="Rerun with HSA_ENABLE_INTERRUPT=0. If that cures it, an interrupt was lost, or the signal "
         "was written without one: check the kernel log, and the driver and firmware versions.",
         signals=tuple(dict.fromkeys(awaited.handle for _, awaited in met)),
         threads=case.threads_behind(case.graph.woken),
         evidence=(Evidence(link.kind, link.text, (Evidence("signal", why),)),),
     )
+
+
+def _was_completed(report: Report, handle: int) -> bool:
+    by_kernel = any(packet.completion_signal == handle for queue in report.queues for packet in queue.packets)
+    copies = (packet for ring in report.sdma_rings for packet in ring.packets if packet.completes)
+    return by_kernel or any(packet.target and packet.target.signal == handle for packet in copies)
 
 
 def _is_met(awaited: AwaitedSignal, value: int | None) -> bool:

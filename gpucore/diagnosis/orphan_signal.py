@@ -8,20 +8,25 @@ from gpucore.diagnosis.case import Case
 from gpucore.diagnosis.graph import Gate, Need, Waiter
 from gpucore.model.findings import Cause, Evidence, Finding
 from gpucore.model.queues import Packet
+from gpucore.model.threads import RESTLESS
 from gpucore.model.wording import plural
 
 
 def find(case: Case) -> Iterator[Finding]:
-    # A barrier further back in its queue holds nothing up yet, and its signal may still be set in time.
-    orphans = [need for need in case.reached(Need) if need.orphan and not _is_latent(need)]
+    orphans = [need for need in case.reached(Need) if need.orphan and not _is_early(case, need)]
     if any(queue.pending is None for queue in case.report.queues):
         return  # any signal may have its producer in a queue of which nothing is known
     for needs in _same_cause(orphans):
         yield _finding(case, needs)
 
 
-def _is_latent(need: Need) -> bool:
-    return isinstance(need.waiter, Gate) and need.waiter.ahead is not None
+def _is_early(case: Case, need: Need) -> bool:
+    """Nothing is held up yet: the barrier is further back in its queue, or a worker waits for orders."""
+    if isinstance(need.waiter, Gate):
+        return need.waiter.ahead is not None
+    wait = need.waiter.thread.wait if isinstance(need.waiter, Waiter) else None
+    free = (w.thread for w in case.graph.waiters.values() if not w.needs and w.thread.role == "application")
+    return bool(wait and wait.timed) and any(thread.syscall in RESTLESS for thread in free)
 
 
 def _same_cause(orphans: Sequence[Need]) -> list[list[Need]]:
@@ -86,12 +91,13 @@ def _alternatives(case: Case, need: Need) -> tuple[Cause, ...]:
     found: list[Cause] = []
     behind = case.threads_behind([need])
     blocked = [thread for thread in case.report.threads if thread.tid in behind]
-    if any((thread.lock and thread.lock.kind == "mutex") or thread.role == "runtime" for thread in blocked):
+    in_callback = any(thread.role == "runtime" and not thread.idle for thread in case.report.threads)
+    if in_callback or any(thread.lock and thread.lock.kind == "mutex" for thread in blocked):
         found.append("deadlock")  # one of the blocked threads may be the one that would set it
     if isinstance(need.waiter, Gate) and isinstance(need.waiter.packet, Packet):
         found += [] if need.waiter.packet.header_valid else ["unpublished_packet"]
-    elif need.value is None or (need.condition is None and need.value < 0):
-        found.append("lost_wakeup")
+    elif isinstance(need.waiter, Waiter) and (wait := need.waiter.thread.wait) and wait.sleeping:
+        found += ["lost_wakeup"] if need.value is None or need.condition is None else []
     return tuple(found)
 
 

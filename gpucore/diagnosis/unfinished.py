@@ -21,6 +21,8 @@ def _kernel(case: Case, work: Work) -> Finding:
     queue, running = work.queue, work.front.running
     first = running[0]
     threads = case.threads_behind([work])
+    # Without indices, a ring that is full or shows no valid header gives no sure sign of where it starts.
+    placed = queue.read_index is not None or queue.pending not in (None, queue.slots)
     alternatives: list[Cause] = []
     if work.front.unwritten or not first.header_valid:
         alternatives.append("unpublished_packet")
@@ -34,12 +36,14 @@ def _kernel(case: Case, work: Work) -> Finding:
         others = f", or {plural(len(running) - 1, 'other')} beside it," if len(running) > 1 else ""
         summary = f"{names.content(first)}{others} has not finished on {names.gpu(queue.gpu)}"
         advice = "If it has not moved, look in that kernel for an endless loop or a wait on a flag or a peer."
-    behind = plural(len(work.front.waiting), "packet")
-    stands = Evidence("queue", f"{names.stream(queue)} has {behind} behind", evidence.candidates(running))
+        if work.front.unwritten:
+            advice += " If the kernel is sound, check that whoever reserved its slot also wrote the header."
+    behind = plural(len(work.front.waiting), "more packet")
+    stands = f"{names.stream(queue)} stands here, with {behind} to go"
     return Finding(
         cause="unfinished_kernel",
         alternatives=tuple(alternatives),
-        confidence="likely" if threads and not _is_guess(case, work) else "possible",
+        confidence="likely" if threads and placed and not _is_guess(case, work) else "possible",
         points_at="node" if is_barrier(first) else "job",
         summary=names.sentence(summary) + evidence.held_up(threads),
         next_step=f"{_SLOW_OR_STUCK} {advice}",
@@ -48,7 +52,7 @@ def _kernel(case: Case, work: Work) -> Finding:
         packets=tuple(dict.fromkeys(names.ref(queue, p) for p in (*running, work.front.unwritten) if p)),
         signals=tuple(packet.completion_signal for packet in running if packet.completion_signal),
         threads=threads,
-        evidence=evidence.chain(case.chain(work), stands),
+        evidence=evidence.chain(case.chain(work), Evidence("queue", stands, evidence.candidates(running))),
     )
 
 
@@ -77,7 +81,7 @@ def find_copies(case: Case) -> Iterator[Finding]:
     for copy in case.reached(Copy):
         ring, packet = copy.ring, copy.packet
         threads = case.threads_behind([copy])
-        sure = packet.state == "pending"
+        sure = packet.state == "pending" and not _is_guess(case, copy)
         count = packet.operands.get("bytes")
         what = f"a {packet.type}" + (f" of {size(count)}" if isinstance(count, int) else "")
         source, destination = packet.operands.get("source"), packet.operands.get("destination")
@@ -103,7 +107,9 @@ def find_copies(case: Case) -> Iterator[Finding]:
 
 
 def _is_guess(case: Case, root: Node) -> bool:
-    return any(isinstance(node, Need) and node.guessed for node in case.chain(root))
+    """Whether the chain has a link that the core does not show, or one that several packets could be."""
+    needs = (node for node in case.chain(root) if isinstance(node, Need))
+    return any(need.guessed or len(need.producers) > max(need.value or 0, 1) for need in needs)
 
 
 def _may_be_orphan(case: Case, root: Node) -> bool:

@@ -19,7 +19,7 @@ from gpucore.diagnosis import (
     wave_exception,
 )
 from gpucore.diagnosis.case import Case
-from gpucore.diagnosis.waits import waits_in_hip
+from gpucore.diagnosis.stacks import waits_in_hip
 from gpucore.model.findings import Finding
 from gpucore.model.report import Report, Verdict
 from gpucore.model.wording import plural

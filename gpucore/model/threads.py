@@ -6,6 +6,11 @@ from msgspec import Struct
 
 from gpucore.model.base import Address, Condition, KnownBy
 
+# By the start of their file names. A frame in one of these says little about who is calling.
+SYSTEM_LIBRARIES = ("libc.", "libc-", "libpthread", "libstdc++", "libgcc_s", "ld-linux", "[vdso]")
+# The system calls of a thread that runs, yields or naps, as one does that polls.
+RESTLESS = (None, "sched_yield", "nanosleep", "clock_nanosleep", "restart_syscall")
+
 
 class Signal(Struct, frozen=True, kw_only=True):
     handle: Address

@@ -1,6 +1,6 @@
 """What a dump lacks, in words: one gap for each kind of thing, however many are missing."""
 
-from collections import Counter
+from collections import defaultdict
 
 from gpucore.dump.memory import Absence, Unreadable
 from gpucore.model.base import Gap
@@ -29,23 +29,23 @@ _SUBJECTS = {
 
 class Gaps:
     def __init__(self) -> None:
-        self._counts: Counter[tuple[str, Absence]] = Counter()
+        self._absent: dict[tuple[str, Absence], set[int]] = defaultdict(set)
         self._notes: dict[Gap, None] = {}
 
     def note(self, gap: Gap) -> None:
         self._notes[gap] = None
 
     def add(self, kind: str, absent: Unreadable) -> None:
-        self._counts[kind, absent.reason] += 1
+        self._absent[kind, absent.reason].add(absent.address)
 
     def records(self) -> tuple[Gap, ...]:
         absent = (
             Gap(
                 kind,
-                f"{_SUBJECTS[kind][0]} {plural(count, _SUBJECTS[kind][1])}",
+                f"{_SUBJECTS[kind][0]} {plural(len(addresses), _SUBJECTS[kind][1])}",
                 f"that memory is {reason.value}",
                 _REMEDIES[reason],
             )
-            for (kind, reason), count in self._counts.items()
+            for (kind, reason), addresses in self._absent.items()
         )
         return (*self._notes, *absent)

@@ -98,12 +98,8 @@ def _walk(image: ProcessImage, route: Route, runtime: int | None, fields: Runtim
             queues.setdefault(site.ring, site)
 
     blits = {blit.ring: blit for gpu in gpus.values() for blit in gpu.blits}
-    whole = [
-        runtime,
-        *gpus,
-        *(site.address for site in (*queues.values(), *blits.values())),
-        *fields.error_events,
-    ]
+    whole = [runtime, *gpus, *fields.error_events, *(address for address, _ in wrappers.values())]
+    whole += [queue.address for queue in queues.values()] + [blit.address for blit in blits.values()]
     return Sites(
         known_by=route.known_by,
         runtime=runtime,
@@ -113,7 +109,7 @@ def _walk(image: ProcessImage, route: Route, runtime: int | None, fields: Runtim
         allocation_map=fields.allocation_map,
         error_events=tuple(fields.error_events),
         handled_signals=tuple(sorted({handler.signal for handler in fields.handlers if handler.signal})),
-        objects=_extents(memory, filter(None, [*whole, *(address for address, _ in wrappers.values())])),
+        objects=_extents(memory, filter(None, whole)),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
 from typing import Any
 
 from gpucore.dump.memory import Absence, Memory, Unreadable
@@ -59,8 +60,14 @@ class QueueReader:
             for packet in q.packets
             if packet.state == "pending" and packet.completion_signal
         )
-        for site in self._sites.blits:
-            yield self._sdma_ring(site, sizes.get(site.ring), promised)
+        first = [self._sdma_ring(site, sizes.get(site.ring), promised) for site in self._sites.blits]
+        # HIP reuses one signal for copies both ways, so a stalled copy can clear one in another ring.
+        stalled = {ring.ring: Counter(_stalled_completions(ring)) for ring in first}
+        for site, ring in zip(self._sites.blits, first, strict=True):
+            elsewhere = sum((count for other, count in stalled.items() if other != ring.ring), Counter[int]())
+            named = (packet.target.signal for packet in ring.packets if packet.target and packet.completes)
+            again = ring.read_index is None and not elsewhere.keys().isdisjoint(named)
+            yield self._sdma_ring(site, ring.size, promised + elsewhere) if again else ring
 
     def _queue(self, site: QueueSite) -> Queue:
         slots = site.ring_bytes // aql.SIZE
@@ -167,6 +174,13 @@ class QueueReader:
             known_by="inferred" if read_index is None else self._sites.known_by,
             packets=packets,
         )
+
+
+def _stalled_completions(ring: SdmaRing) -> Iterator[int]:
+    """The signals of the copies behind a poll that is not met: those have surely not finished."""
+    pending = (packet for packet in ring.packets if packet.state == "pending")
+    behind = dropwhile(lambda packet: packet.type != "poll" or packet.satisfied is not False, pending)
+    return (packet.target.signal for packet in behind if packet.target and packet.completes)
 
 
 def _is_ring_size(slots: int) -> bool:

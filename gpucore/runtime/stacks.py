@@ -7,12 +7,12 @@ from gpucore.debuginfo.modules import Module
 from gpucore.debuginfo.unwind import CALLEE_SAVED, StackFrame
 from gpucore.dump.image import ThreadState
 from gpucore.dump.memory import Memory
+from gpucore.model.threads import RESTLESS, SYSTEM_LIBRARIES
 from gpucore.runtime.objects import is_pointer
 
 TOP_BYTES = 2048  # ROCr's frames of a wait take under half of this
 
 _SCRATCH = ("rax", "rdi", "rsi", "rdx", "rcx", "r8", "r9", "r10", "r11")
-_SYSTEM = ("libc.", "libc-", "libpthread", "libstdc++", "libgcc_s", "ld-linux", "[vdso]")
 # x86-64 system calls in which a thread may rest.
 # fmt: off
 _SYSCALLS = {
@@ -24,11 +24,10 @@ _SYSCALLS = {
 }
 # fmt: on
 _NO_SYSCALL = 1 << 32  # orig_rax is -1 outside one
-_BRIEF = (None, "sched_yield", "nanosleep", "clock_nanosleep", "restart_syscall")
 
 
 def is_system(module: Module | None) -> bool:
-    return module is not None and module.name.startswith(_SYSTEM)
+    return module is not None and module.name.startswith(SYSTEM_LIBRARIES)
 
 
 class Stack:
@@ -45,8 +44,7 @@ class Stack:
 
     @property
     def restless(self) -> bool:
-        """Running, yielding or napping: what a thread does that polls."""
-        return self.syscall in _BRIEF
+        return self.syscall in RESTLESS
 
     @cached_property
     def caller(self) -> Module | None:
