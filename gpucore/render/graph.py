@@ -8,12 +8,12 @@ from msgspec import Struct
 from gpucore.model.findings import Evidence
 from gpucore.render.inert import inert
 
-BOX_WIDTH = 320
+BOX_WIDTH = 308
 LINE_HEIGHT = 15
-_BOX_CHARACTERS = 42
-_BOX_LINES = 3
+_BOX_CHARACTERS = 40
+_BOX_LINES = 4
 _BOX_PADDING = 12
-_COLUMN_GAP = 36
+_COLUMN_GAP = 28
 _ROW_GAP = 24
 _MARGIN = 4
 
@@ -24,6 +24,7 @@ class Box(Struct):
     column: int
     ancestors: tuple["Box", ...]  # from the top down
     y: int = 0
+    suspect: bool = False
 
     @property
     def x(self) -> int:
@@ -32,11 +33,6 @@ class Box(Struct):
     @property
     def height(self) -> int:
         return (len(self.lines) + 1) * LINE_HEIGHT + _BOX_PADDING  # one line names the kind
-
-    @property
-    def is_end(self) -> bool:
-        """Whether the chain stops here, which makes this the thing to look at."""
-        return self.link.loops_to is None and not _drawn(self.link.children)
 
 
 class Graph(Struct, frozen=True):
@@ -53,6 +49,8 @@ def draw(evidence: Sequence[Evidence]) -> Graph | None:
     columns = _place(_drawn(evidence), (), 0, boxes)
     if not any(box.ancestors for box in boxes):
         return None
+    for box in _suspects(boxes):
+        box.suspect = True
     top = _MARGIN
     for depth in range(max(len(box.ancestors) for box in boxes) + 1):
         row = [box for box in boxes if len(box.ancestors) == depth]
@@ -66,6 +64,12 @@ def draw(evidence: Sequence[Evidence]) -> Graph | None:
         arrows=[_arrow(box.ancestors[-1], box) for box in boxes if box.ancestors],
         loops=[_loop(box, box.link.loops_to) for box in boxes if box.link.loops_to is not None],
     )
+
+
+def _suspects(boxes: Sequence[Box]) -> list[Box]:
+    """The kernels, or else where the chains stop. In a cycle, no link is more to blame than another."""
+    ends = [box for box in boxes if box.link.loops_to is None and not _drawn(box.link.children)]
+    return [box for box in boxes if box.link.kind == "kernel"] or ends
 
 
 def _drawn(links: Sequence[Evidence]) -> list[Evidence]:

@@ -59,6 +59,7 @@ def test_boxes_do_not_overlap():
     )
     assert len(graph.boxes) == 10
     assert len(graph.arrows) == 8
+    assert [box.link.text for box in graph.boxes if box.suspect] == ["c", "d", "c"]
     for one, other in combinations(sorted(graph.boxes, key=lambda box: box.y), 2):
         assert abs(one.x - other.x) > BOX_WIDTH or one.y + one.height < other.y
     assert all(box.x + BOX_WIDTH < graph.width and box.y + box.height < graph.height for box in graph.boxes)

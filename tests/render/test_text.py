@@ -107,7 +107,19 @@ def test_an_unread_sdma_ring_is_not_counted_as_idle(render):
     unread = replace(reports.hung().sdma_rings[0], packets=())
     assert ": cannot tell what is pending" in render(replace(reports.healthy(), sdma_rings=(unread,)))
     drained = replace(unread, read_index=unread.write_index)
-    assert "1 SDMA ring, idle" in render(replace(reports.healthy(), sdma_rings=(drained,)))
+    assert "1 SDMA ring, none busy" in render(replace(reports.healthy(), sdma_rings=(drained,)))
+
+
+def test_history_of_unknown_state_does_not_hide_pending_work(render):
+    packets = [
+        reports.dispatch(slot, kernel_object=slot, state="unknown" if slot < 8 else "pending")
+        for slot in range(12)
+    ]
+    inferred = reports.queue(0, packets, read_index=None, write_index=None, pending=4)
+    text = render(replace(reports.healthy(), queues=(inferred,)))
+    assert "4 pending, 8 of unknown state, inferred" in text
+    assert re.findall(r"packet (\d+):", text) == ["7", "8", "9"]
+    assert "... 9 more packets" in text
 
 
 def test_a_write_index_behind_the_read_index_is_flagged(render):

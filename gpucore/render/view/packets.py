@@ -209,7 +209,10 @@ def _resources(kernel: Kernel) -> str:
 def _argument(argument: Argument) -> Line:
     name = listed(f"#{argument.position}", argument.name, separator=" ")
     kind = argument.kind.replace("_", " ")
-    return Line(text=f"{name} = {known(argument.value)}", note=f"({kind}, {size(argument.size)})")
+    value = known(argument.value)
+    if argument.value is None and argument.pointers:
+        value = f"a struct that seems to point to {', '.join(map(str, argument.pointers))}"
+    return Line(text=f"{name} = {value}", note=f"({kind}, {size(argument.size)})")
 
 
 def _value_test(test: ValueTest) -> Line:

@@ -58,7 +58,7 @@ def _termination(process: Process) -> list[Line]:
 
 def _runtime(runtime: Runtime | None, roomy: bool) -> list[Line]:
     if runtime is None:
-        return [Line(label="Runtime:", text="none found")]
+        return [Line(label="Runtime:", text="not found in this dump")]
     path = runtime.path or "ROCr"
     text = listed(
         path if roomy else path.rpartition("/")[2],

@@ -110,9 +110,9 @@ class Queues:
         if self._detail.foldable:
             return [view.run(run, self._first_of(ring, run, flag)) for run in runs(packets)]
         waiting = runs([packet for packet in packets if packet.state != "consumed"])
-        shown = waiting if len(waiting) <= _BRIEF_RUNS + 1 else waiting[:_BRIEF_RUNS]
+        shown = _head(waiting)
         lines = [view.run(run) for run in shown]
-        if rest := sum(map(len, waiting[len(shown) :])):
+        if rest := sum(map(len, waiting)) - sum(map(len, shown)):
             lines.append(left_out(plural(rest, "more packet"), flag))
         return lines
 
@@ -120,6 +120,15 @@ class Queues:
         rest = [left_out(f"{len(run) - 1:,} more", flag)] if len(run) > 1 else []
         name = [Line(text=run[0].kernel.name)] if run[0].kernel else []
         return name + self._packets.details(ring, run[0]) + rest
+
+
+def _head(waiting: list[list[Packet]]) -> list[list[Packet]]:
+    """The oldest pending runs, after the last run of unknown state, which may be the one at work."""
+    if len(waiting) <= _BRIEF_RUNS + 1:
+        return waiting
+    pending = next((at for at, run in enumerate(waiting) if run[0].state == "pending"), len(waiting))
+    start = max(min(pending - 1, len(waiting) - _BRIEF_RUNS), 0)
+    return waiting[start : start + _BRIEF_RUNS]
 
 
 def _is_busy(queue: Queue) -> bool:
@@ -139,8 +148,9 @@ def _load(queue: Queue) -> str:
         return "cannot tell what is pending"
     if queue.write_index == 0:
         return "never used"
-    load = f"{queue.pending:,} pending" if queue.pending else "idle"
-    return f"{load}, inferred" if None in (queue.read_index, queue.write_index) else load
+    unknown = sum(packet.state == "unknown" for packet in queue.packets)
+    load = listed(queue.pending and f"{queue.pending:,} pending", unknown and f"{unknown:,} of unknown state")
+    return listed(load or "idle", None in (queue.read_index, queue.write_index) and "inferred")
 
 
 def _indices(queue: Queue) -> list[Line]:
@@ -159,7 +169,7 @@ def _indices(queue: Queue) -> list[Line]:
 
 def _section(title: str, totals: str, lines: list[Line], busy: int, idle: int) -> Section:
     if not lines:
-        return Section(title=title, note=f"{totals}, idle; --packets shows more")
+        return Section(title=title, note=f"{totals}, none busy; --packets shows more")
     if len(lines) < busy + idle:
         rest = listed(busy > len(lines) and f"{busy - len(lines):,} more busy", idle and f"{idle:,} idle")
         lines.append(left_out(rest, "--packets"))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gpucore.diagnosis import names
 from gpucore.model.report import Report
-from gpucore.model.threads import AwaitedSignal, Event, Frame, PythonFrame, Thread, Wait
+from gpucore.model.threads import SYSTEM_LIBRARIES, AwaitedSignal, Event, Frame, PythonFrame, Thread, Wait
 from gpucore.model.wording import plural
 from gpucore.render.outline import Line, Section, capped, known, left_out, listed
 from gpucore.render.view.process import KNOWN_BY
@@ -17,9 +17,7 @@ _BRIEF_TIDS = 3
 _BRIEF_WAITS = 1
 _BRIEF_SIGNALS = 3
 _BRIEF_FRAMES = 3
-# The overview starts a stack at the call that enters these libraries.
-_SYSTEM = ("libc.so", "libc-", "libpthread", "libstdc++", "ld-linux", "[vdso")
-_ROCM = ("libhsa", "libamdhip")
+_ROCM_LIBRARIES = ("libhsa", "libamdhip")
 
 
 class Threads:
@@ -100,8 +98,9 @@ class Threads:
         return self._heading(group, lines)
 
     def _call_chain(self, thread: Thread) -> str:
+        """A few frames, from the call that leaves the thread's own code."""
         inside_rocm = thread.role == "runtime" or thread.tid == self._dying
-        plumbing = _SYSTEM if inside_rocm else _SYSTEM + _ROCM
+        plumbing = SYSTEM_LIBRARIES if inside_rocm else SYSTEM_LIBRARIES + _ROCM_LIBRARIES
         own = (at for at, frame in enumerate(thread.frames) if not (frame.library or "").startswith(plumbing))
         start = max(next(own, 0) - 1, 0)
         frames = thread.frames[start : start + _BRIEF_FRAMES]
@@ -199,7 +198,8 @@ def _event(event: Event) -> Line:
 
 def _call(frame: Frame) -> str:
     if frame.function:
-        return names.kernel(frame.function.removesuffix(" const"))
+        name = names.kernel(frame.function.removesuffix(" const"))
+        return f"{name}()" if name.endswith("::operator") else name
     return re.sub(r"\.so[^+]*", "", _location(frame))
 
 
@@ -221,4 +221,4 @@ def _full_frame(number: int, frame: Frame) -> Line:
 
 
 def _python_frame(frame: PythonFrame) -> str:
-    return f"{frame.function} ({frame.file}:{known(frame.line)})"
+    return f"{frame.function} ({frame.file.rpartition('/')[2]}:{known(frame.line)})"
