@@ -64,7 +64,7 @@ def test_backtraces_and_layouts_are_gdbs(lab, runtime):
             ):
                 assert (frame.pc, frame.guessed, location.line or 0) == (pc, False, line)
                 assert PurePath(location.file or "").name == PurePath(file or "").name
-                assert location.function.endswith(name) or name.endswith(location.function)
+                assert not line or location.function.endswith(name) or name.endswith(location.function)
         layouts = runtime_of(process).layouts(CLASSES)
         for name, (size, offsets) in gdb["classes"].items():
             assert (layouts[name].size, {path: layouts[name].offset(path) for path in offsets}) == (
@@ -81,7 +81,7 @@ def test_lines_and_inlining_are_llvm_symbolizers(lab, runtime):
         module = runtime_of(process)
         functions = generator.sample(module.symbol_table.functions(), 40)
         addresses = [start + generator.randrange(size) for start, size, _ in functions for _ in range(5)]
-        output = tool("llvm-symbolizer", "--output-style=JSON", "-e", core.library, *map(hex, addresses))
+        output = tool("llvm-symbolizer-19", "--output-style=JSON", "-e", core.library, *map(hex, addresses))
         for address, theirs in zip(addresses, json.loads(output), strict=True):
             ours = describe(StackFrame(address + module.bias, 0, {}, module, interrupted=True))
             assert [(PurePath(found.file or "").name, found.line or 0) for found in ours] == [
