@@ -7,12 +7,12 @@ from contextlib import suppress
 
 from gpucore.dump.image import RENDER_NODE, Region, find_region
 from gpucore.dump.memory import PAGE, Memory, Unreadable
+from gpucore.dump.ranges import Range, contains, merged
 from gpucore.dump.segments import absence_in
 
 # The driver copies device memory a word at a time, and nearly all of it is the application's.
 MAX_DEVICE_READ = 16 << 20  # twice the largest ring
 MAX_DEVICE_BYTES = 256 << 20
-MAX_SCANNED_DEVICE_MAPPING = 64 << 10  # the runtime maps queue descriptors a page at a time
 
 _USER_SPACE_END = 1 << 57
 _ORDINARY_UNDER_DEV = ("/dev/shm/", "/dev/zero", "/dev/hugepages")
@@ -29,9 +29,10 @@ class LiveMemory(Memory):
         self._regions = regions
         self._inaccessible = inaccessible
         self._device_bytes = 0
+        self._avoided: list[Range] = []
         self._frozen: dict[int, bytes] = {}  # by page number
 
-    def freeze(self, ranges: Iterable[tuple[int, int]]) -> None:
+    def freeze(self, ranges: Iterable[Range]) -> None:
         """Copy these pages now, and answer from the copy from then on."""
         for start, end in ranges:
             first = start // PAGE
@@ -39,6 +40,10 @@ class LiveMemory(Memory):
             self._frozen.update(
                 (first + at // PAGE, data[at : at + PAGE]) for at in range(0, len(data), PAGE)
             )
+
+    def avoid(self, ranges: Iterable[Range]) -> None:
+        """Treat this device memory as absent."""
+        self._avoided = merged(ranges)
 
     def is_frozen(self, start: int, end: int) -> bool:
         return all(page in self._frozen for page in _pages(start, end))
@@ -56,16 +61,12 @@ class LiveMemory(Memory):
         return bytes(data[skip : skip + size])
 
     def extents(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        """Only pages in use: reading the others would make the kernel give the process page tables."""
+        """No device memory, and only pages in use: reading the others would give the process page tables."""
         for region in self._regions:
             low, high = max(start, region.start), min(end, region.end)
-            if low >= high or not self._may_read(region):
-                continue
-            if not region.is_device:
+            if not region.is_device and self._may_read(region):
                 for step in range(low, high, _PAGEMAP_STEP):
                     yield from self._in_use(step, min(step + _PAGEMAP_STEP, high))
-            elif region.end - region.start <= MAX_SCANNED_DEVICE_MAPPING:
-                yield low, high
 
     def _in_use(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         pages = _pages(start, end)
@@ -88,7 +89,7 @@ class LiveMemory(Memory):
             region, data = find_region(self._regions, address), b""
             if region and self._may_read(region):
                 size = min(end, region.end) - address
-                if not region.is_device or self._afford(size):
+                if not region.is_device or self._afford(address, size):
                     with suppress(OSError):
                         data = os.pread(self._mem, size, address)
             if not data:
@@ -97,8 +98,12 @@ class LiveMemory(Memory):
             address += len(data)
         return b"".join(parts)
 
-    def _afford(self, size: int) -> bool:
-        if size > MAX_DEVICE_READ or self._device_bytes + size > MAX_DEVICE_BYTES:
+    def _afford(self, address: int, size: int) -> bool:
+        if (
+            contains(self._avoided, address)
+            or size > MAX_DEVICE_READ
+            or self._device_bytes + size > MAX_DEVICE_BYTES
+        ):
             return False
         self._device_bytes += size
         return True

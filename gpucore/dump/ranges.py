@@ -1,6 +1,7 @@
 """Sets of addresses, and a memory that remembers which of them were read."""
 
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpucore.dump.memory import PAGE, Absence, Memory, Unreadable
 
@@ -16,6 +17,12 @@ def merged(ranges: Iterable[Range]) -> list[Range]:
         elif start < end:
             result.append((start, end))
     return result
+
+
+def contains(ranges: Sequence[Range], address: int) -> bool:
+    """`ranges` are merged."""
+    index = bisect_right(ranges, address, key=lambda each: each[0]) - 1
+    return index >= 0 and address < ranges[index][1]
 
 
 def total_size(ranges: Iterable[Range]) -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gpucore.dump.elf import CoreFile
 from gpucore.dump.image import Region, find_region
 from gpucore.dump.memory import Absence, Memory, Unreadable
-from gpucore.dump.ranges import Range, merged
+from gpucore.dump.ranges import Range, contains, merged
 
 
 class Piece(NamedTuple):
@@ -70,8 +70,7 @@ class CoreMemory(Memory):
         return b"".join(map(_read_piece, pieces))
 
     def _absence(self, address: int) -> Absence:
-        index = bisect_right(self._cut, address, key=lambda cut: cut[0]) - 1
-        if index >= 0 and address < self._cut[index][1]:
+        if contains(self._cut, address):
             return Absence.TRUNCATED
         region = find_region(self._regions, address)
         return absence_in(region) if region or self._all_mappings_known else Absence.NOT_DUMPED

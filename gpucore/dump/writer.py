@@ -21,7 +21,7 @@ def core_bytes(
     """The file, piece by piece. Each of `contents` is an address and its bytes, and becomes one segment."""
     own = ExtractNote(VERSION, image.regions, tuple(truncated), dict(image.environment), image.warnings)
     all_notes = [
-        Note(*EXTRACT_NOTE, msgspec.json.encode(own)),
+        Note(*EXTRACT_NOTE, msgspec.json.encode(own, enc_hook=int)),
         *(Note(*key, data) for key, data in image.notes.items() if key != EXTRACT_NOTE),
     ]
     note_bytes = b"".join(map(_packed, [*_process_notes(image), *all_notes]))

@@ -13,6 +13,7 @@ from gpucore.dump import live_memory, procfs, ptrace
 from gpucore.dump.live import open_process
 from gpucore.dump.memory import Absence, Unreadable
 from gpucore.errors import GpucoreError
+from tests.dump.processes import answers, running, sleeping_in_state_d, started
 from tests.support.cores import write
 
 HOLD = """
@@ -20,24 +21,6 @@ import sys, time
 from gpucore.dump.ptrace import while_stopped
 while_stopped(int(sys.argv[1]), lambda _: (print("holding", flush=True), time.sleep(60)))
 """
-
-
-@contextmanager
-def running(*command, **options):
-    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
-    with subprocess.Popen(command, text=True, bufsize=1, **pipes, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
-
-
-@contextmanager
-def started(*files, prefix=()):
-    script = Path(__file__).with_name("target.py")
-    with running(*prefix, sys.executable, "-S", script, *files, env={"COLOUR": "green"}) as process:
-        process.addresses = [int(word) for word in process.stdout.readline().split()]
-        yield process
 
 
 @pytest.fixture
@@ -53,11 +36,6 @@ def holding(pid):
     with running(sys.executable, "-c", HOLD, str(pid), stderr=subprocess.DEVNULL) as holder:
         assert holder.stdout.readline() == "holding\n"
         yield holder
-
-
-def answers(process, line="ping\n"):
-    process.stdin.write(line)
-    return process.stdout.readline() == line
 
 
 def test_a_snapshot_describes_the_process_and_leaves_it_running(target):
@@ -93,12 +71,9 @@ def test_device_memory_is_read_but_never_doorbells_nor_in_bulk(target, monkeypat
     with open_process(target.pid) as process:
         memory = process.snapshot().memory
         assert memory.read(small, 2) == memory.read(large + 9999, 2) == b"dd"
-        assert [list(memory.extents(at, at + 8)) for at in (doorbell, small, large)] == [
-            [],
-            [(small, small + 8)],
-            [],
-        ]
-        for address, size in [(doorbell, 8), (large, 1 << 20)]:
+        assert not any(list(memory.extents(at, at + 8)) for at in (doorbell, small, large))
+        memory.avoid([(small, small + 4096)])
+        for address, size in [(doorbell, 8), (large, 1 << 20), (small, 8)]:
             with pytest.raises(Unreadable) as caught:
                 memory.read(address, size)
             assert caught.value.reason is Absence.DEVICE
@@ -117,16 +92,8 @@ def test_the_process_goes_on_whatever_happens_to_us(target, how):
 
 
 def test_a_thread_that_cannot_stop_is_left_out_and_not_caught_later(target, tmp_path):
-    os.mkfifo(fifo := tmp_path / "fifo")
-    assert answers(target, f"{fifo}\n")
-    sleeper = procfs.thread_ids(target.pid)[-1]
-    while procfs.state(sleeper) != "D" or not Path(f"/proc/{sleeper}/task/{sleeper}/children").read_text():
-        time.sleep(0.01)
-    try:
-        with open_process(target.pid) as process:
-            snapshot = process.snapshot()
-    finally:
-        fifo.write_bytes(b"")
+    with sleeping_in_state_d(target, tmp_path) as sleeper, open_process(target.pid) as process:
+        snapshot = process.snapshot()
     assert (snapshot.unstopped, len(snapshot.image.threads)) == ((sleeper,), 2)
     assert target.stdout.readline() == "woke\n"
 

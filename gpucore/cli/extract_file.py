@@ -1,0 +1,79 @@
+"""Where `extract` and `capture` write, and what they then say."""
+
+import os
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gpucore.cli.output import Output, check_destination
+from gpucore.cli.stderr import warn
+from gpucore.errors import GpucoreError
+from gpucore.extract.extraction import Extract
+from gpucore.model.wording import plural, size
+from gpucore.render.outline import Line, Section
+from gpucore.render.text import write_text
+
+
+class ExtractFile:
+    """Make it before the slow work, so that a mistake shows at once."""
+
+    def __init__(self, path: Path, inputs: Iterable[Path | None], *, compress: bool, overwrite: bool) -> None:
+        check_destination(path, inputs)
+        if str(path) == "-" or (path.exists() and not path.is_file()):
+            raise GpucoreError(f"cannot write a dump to {path}; give -o the name of a regular file")
+        if os.path.lexists(path) and not overwrite:
+            raise GpucoreError(f"{path} exists; give -o another name, or add --force")
+        if not os.access(path.parent, os.W_OK):
+            raise GpucoreError(f"cannot write {path}: its directory is not writable; give -o another")
+        self._path = path
+        self._compress = compress
+        self._overwrite = overwrite
+
+    def save(self, extract: Extract, *more: Section) -> None:
+        warn(extract.report.warnings)
+        try:
+            extract.write(self._path.resolve(), compress=self._compress, overwrite=self._overwrite)
+        except OSError as error:
+            raise GpucoreError(f"cannot write {self._path}: {error.strerror}") from error
+        written = Section(
+            title=f"Wrote {self._path}",
+            note=size(self._path.stat().st_size),
+            lines=[
+                Line(text=extract.report.verdict.summary),
+                Line(note=f"For the report: gpucore analyze {shlex.quote(str(self._path))}"),
+            ],
+        )
+        kept = Section(title="Kept", lines=list(_kept(extract)))
+        private = Section(title="May still be private", style="warn", lines=list(_private(extract)))
+        with Output(None, "text", ()).open() as stream:
+            write_text([written, *more, kept, private], stream)
+
+
+def _kept(extract: Extract) -> Iterator[Line]:
+    kept, report = extract.kept, extract.report
+    rings = f"{plural(len(report.queues), 'queue')}, {plural(len(report.sdma_rings), 'SDMA ring')}"
+    for count, what in (
+        (kept.runtime, f"the runtime's objects: {rings}, signals and kernel names"),
+        (kept.arguments, "the arguments of pending kernels"),
+        (kept.waves, "the registers of saved waves"),
+        (kept.stacks, f"the stacks of {plural(len(report.threads), 'thread')}"),
+        (kept.libraries, "the libraries' headers"),
+    ):
+        if count:
+            yield Line(label=size(count), text=f"of {what}")
+    yield Line(
+        note="Left out: the application's heap and GPU buffers, its command line, and all other variables."
+    )
+
+
+def _private(extract: Extract) -> Iterator[Line]:
+    if extract.kept.stacks:
+        yield Line(
+            text="Stacks: they can hold pieces of anything that a thread handled.", note="(--no-stacks)"
+        )
+    if extract.kept.waves:
+        yield Line(text="Waves: the values that kernels were working on, and parts of their code objects.")
+    yield Line(text="Kernel arguments, thread registers, and stale bytes in the padding of runtime objects.")
+    yield Line(text="The paths of mapped files, and the names of kernels and functions.")
+    if names := extract.image.environment:
+        yield Line(text=f"The values of {', '.join(names)}.")

@@ -1,0 +1,48 @@
+"""The survey that an extract carries in place of the memory and the files behind it."""
+
+from msgspec import field
+from msgspec.structs import asdict, replace
+
+from gpucore.dump.extract_note import SURVEY_NOTE
+from gpucore.dump.image import ProcessImage
+from gpucore.errors import GpucoreError
+from gpucore.model.base import Gap
+from gpucore.model.codec import decode, encode
+from gpucore.model.report import Report
+from gpucore.model.waves import SourceFrame
+from gpucore.runtime.survey import Survey
+
+_SOURCE_LINES = "source_lines"  # a kind of gap
+
+
+class StoredSurvey(Survey, frozen=True, kw_only=True):
+    """Waves' source lines come from code object files, which an extract does not hold either."""
+
+    wave_frames: dict[int, tuple[SourceFrame, ...]] = field(default_factory=dict)  # by first_wave
+    wave_gaps: tuple[Gap, ...] = ()
+
+
+def survey_note(survey: Survey, report: Report) -> bytes:
+    frames = {group.first_wave: group.frames for group in report.wave_groups}
+    gaps = tuple(gap for gap in report.gaps if gap.kind == _SOURCE_LINES)
+    return encode(replace(StoredSurvey(**asdict(survey)), wave_frames=frames, wave_gaps=gaps))
+
+
+def stored_survey(image: ProcessImage) -> StoredSurvey | None:
+    if SURVEY_NOTE not in image.notes:
+        return None
+    try:
+        return decode(image.notes[SURVEY_NOTE], StoredSurvey)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise GpucoreError(f"this extract is damaged ({error}); copy it again") from error
+
+
+def with_stored_lines(report: Report, survey: Survey) -> Report:
+    if not isinstance(survey, StoredSurvey):
+        return report
+    frames = survey.wave_frames
+    return replace(
+        report,
+        wave_groups=tuple(replace(g, frames=frames.get(g.first_wave, g.frames)) for g in report.wave_groups),
+        gaps=(*(gap for gap in report.gaps if gap.kind != _SOURCE_LINES), *survey.wave_gaps),
+    )

@@ -1,0 +1,47 @@
+"""Starts and drives target.py."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from gpucore.dump import procfs
+
+
+@contextmanager
+def running(*command, **options):
+    pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with subprocess.Popen(command, text=True, bufsize=1, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def started(*files, prefix=()):
+    script = Path(__file__).with_name("target.py")
+    with running(*prefix, sys.executable, "-S", script, *files, env={"COLOUR": "green"}) as process:
+        process.addresses = [int(word) for word in process.stdout.readline().split()]
+        yield process
+
+
+def answers(process, line="ping\n"):
+    process.stdin.write(line)
+    return process.stdout.readline() == line
+
+
+@contextmanager
+def sleeping_in_state_d(process, folder):
+    """Gives the process one more thread, which cannot be stopped until the block ends."""
+    os.mkfifo(fifo := folder / "fifo")
+    assert answers(process, f"{fifo}\n")
+    tid = procfs.thread_ids(process.pid)[-1]
+    while procfs.state(tid) != "D" or not Path(f"/proc/{tid}/task/{tid}/children").read_text():
+        time.sleep(0.01)
+    try:
+        yield tid
+    finally:
+        fifo.write_bytes(b"")

@@ -1,0 +1,49 @@
+"""Capture of a process without ROCm, which needs no lab."""
+
+import os
+import time
+
+from gpucore.dump import procfs
+from gpucore.dump.live_memory import LiveMemory
+from tests.dump.processes import answers, sleeping_in_state_d, started
+from tests.waves.commands import data, run
+
+
+def test_a_capture_lists_the_threads_and_leaves_the_process_running(tmp_path):
+    with started() as target:
+        said = run("capture", target.pid, "-o", tmp_path / "capture", "--no-compress")
+        report = data("analyze", tmp_path / "capture")
+        assert [thread["tid"] for thread in report["threads"]] == procfs.thread_ids(target.pid)
+        assert answers(target)
+    assert all(thread["frames"] for thread in report["threads"])
+    assert "It was stopped" in said and report["warnings"] == []
+    assert b"COLOUR" not in (tmp_path / "capture").read_bytes()
+
+
+def test_a_thread_in_state_d_is_a_gap(tmp_path):
+    with started() as target, sleeping_in_state_d(target, tmp_path) as tid:
+        run("capture", target.pid, "-o", tmp_path / "capture")
+    gap = data("analyze", tmp_path / "capture")["gaps"][0]
+    assert (gap["kind"], gap["what"]) == ("unstopped_threads", f"1 thread: {tid}")
+
+
+def test_a_capture_that_is_not_of_one_moment_says_so(tmp_path, monkeypatch):
+    monkeypatch.setattr(LiveMemory, "freeze", lambda *_: None)
+    with started() as target:
+        run("capture", target.pid, "-o", tmp_path / "capture")
+    assert "kept changing" in data("analyze", tmp_path / "capture")["warnings"][0]
+
+
+def test_a_process_that_ends_between_two_snapshots_leaves_the_first(tmp_path, monkeypatch):
+    with started() as target:
+        sleep = time.sleep
+        monkeypatch.setattr(time, "sleep", lambda s: (target.kill(), target.wait()) if s == 60 else sleep(s))
+        run("capture", target.pid, "-o", tmp_path / "capture", "--again", 60)
+    report = data("analyze", tmp_path / "capture")
+    assert report["process"]["pid"] == target.pid and "has ended" in report["warnings"][0]
+
+
+def test_no_file_is_written_for_a_wrong_pid(tmp_path):
+    assert "no process" in run("capture", 1 << 40, "-o", tmp_path / "capture", status=1)
+    assert "gpucore itself" in run("capture", os.getpid(), "-o", tmp_path / "capture", status=1)
+    assert list(tmp_path.iterdir()) == []
