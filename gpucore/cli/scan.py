@@ -76,9 +76,9 @@ def scan(
 
     if jobs and scheduler:
         raise click.UsageError("--jobs does not go with --scheduler, whose workers set the pace.")
-    db = db or store.default_path()
+    path = db or store.default_path()
     destination = Output(output, form, inputs=())
-    _check_output(destination.path, db)
+    _check_output(destination.path, path)
     roots = discovery.resolve_roots(folders)
     settings = Settings(
         seconds=timeout,
@@ -88,10 +88,12 @@ def scan(
         debug_dirs=discovery.resolve_roots(debug_dirs),
     )
     runner = executors.cluster_runner(scheduler) if scheduler else executors.local_runner(jobs)
-    with store.open_for_scan(db, lambda: warn([f"waiting for another scan to finish with {db}"])) as results:
+    with store.open_for_scan(
+        path, lambda: warn([f"waiting for another scan to finish with {path}"])
+    ) as results:
         with runner as run, progress_display() as display:
             result = scan_folders(roots, results, run, settings, force, partial(_bar, display, "cores"))
-        _write(result, results, destination)
+        _write(result, results, destination, db)
         # Only now: if the scan dies before its output is written, the next one still says what is new.
         results.mark_reported(bucket.signature for bucket in result.buckets if bucket.new)
     if fail_on_new and result.new_bugs:
@@ -111,18 +113,19 @@ def _bar(display: Callable[[str, int, int | None], None], noun: str, done: int, 
     display(f"[{cells:.<{_BAR_CELLS}}] {done:,} of {total:,} {noun}", done, total)
 
 
-def _write(result: "Scan", results: "Store", destination: "Output") -> None:
-    from gpucore.render.json import to_json
-    from gpucore.render.scan import sections
-    from gpucore.render.text import write_text
-
+def _write(result: "Scan", results: "Store", destination: "Output", db: Path | None) -> None:
     if destination.form == "html":
         destination.write(_dashboard(result, results, destination.path))
     elif destination.form == "json":
+        from gpucore.render.json import to_json
+
         destination.write(to_json(result))
     else:
+        from gpucore.render.scan import sections
+        from gpucore.render.text import write_text
+
         with destination.open() as stream:
-            write_text(sections(result), stream)
+            write_text(sections(result, db), stream)
 
 
 def _dashboard(result: "Scan", results: "Store", path: Path | None) -> str:

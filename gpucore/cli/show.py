@@ -22,7 +22,6 @@ def show(name: str, db: Path | None, form: str | None, output: Path | None, ever
     from gpucore.cli.stderr import warn
     from gpucore.errors import GpucoreError
     from gpucore.fleet import store
-    from gpucore.fleet.discovery import shown
     from gpucore.render.report import write_report
     from gpucore.render.view.detail import Detail
 
@@ -33,7 +32,7 @@ def show(name: str, db: Path | None, form: str | None, output: Path | None, ever
         if row is None:
             raise GpucoreError(f"{db} has no core, report or signature {name}; `gpucore scan` lists them")
         if row.report is None:
-            raise GpucoreError(f"{shown(row.path)} has no report, as its analysis failed: {row.reason}")
+            raise GpucoreError(f"that core has no report, as its analysis failed: {row.reason}")
         report = results.report(row.report)
     warn(report.warnings)
     with destination.open() as stream:

@@ -60,15 +60,16 @@ def _run_on_dask_worker(task: Task) -> Outcome:
 
 def _connect(address: str) -> Any:
     try:
-        import distributed
+        import distributed.comm.addressing
     except ImportError as error:
         raise GpucoreError(
             "--scheduler needs Dask: run `pip install distributed`, "
             "or `pip install '.[cluster]'` in a checkout of gpucore"
         ) from error
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it logs tracebacks for what is raised too
+    logging.disable()  # Dask and Tornado log tracebacks for what they also raise
     client: Any = distributed.Client
     try:
+        distributed.comm.addressing.resolve_address(address)  # a client with a bad one hangs as it closes
         return client(address, timeout=CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError, RuntimeError, TypeError) as error:
         raise GpucoreError(

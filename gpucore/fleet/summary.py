@@ -82,8 +82,16 @@ def suspect_gpus(groups: Sequence[Group]) -> list[SuspectGpu]:
         for row in _own_failures(group):
             if row.host and row.pci and row.time >= since:
                 failures[row.host, row.pci].append(row)
+    everywhere = Counter(row.signature for rows in failures.values() for row in rows)
     suspects = []
-    for (host, pci), rows in sorted(failures.items()):
+    for (host, pci), all_rows in sorted(failures.items()):
+        here = Counter(row.signature for row in all_rows)
+        # A bug that is common on other GPUs says nothing about this one.
+        rows = [
+            row
+            for row in all_rows
+            if row.points_at == "node" or 2 * here[row.signature] > everywhere[row.signature]
+        ]
         signatures = sorted({row.signature for row in rows if row.signature})
         at_node = _count_jobs(row for row in rows if row.points_at == "node")
         jobs = _count_jobs(rows)

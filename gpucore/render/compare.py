@@ -19,9 +19,13 @@ def sections(comparison: Comparison) -> Iterator[Section]:
         yield from _progress(progress)
 
 
+def _answer(summary: str, style: Style) -> Section:
+    answer, _, grounds = summary.partition(": ")
+    return Section(title=answer, style=style, lines=[Line(text=grounds[:1].upper() + grounds[1:])])
+
+
 def _progress(progress: Progress) -> Iterator[Section]:
-    heading, _, rest = progress.summary.partition(": ")
-    yield Section(title=heading, style=_STYLES.get(progress.status, "strong"), lines=[Line(text=rest)])
+    yield _answer(progress.summary, _STYLES.get(progress.status, "strong"))
     busy = [ring for ring in progress.rings if ring.status != "idle"]
     busy.sort(key=lambda ring: ring.status != "still")
     lines = capped(busy, MAX_ROWS, _ring, "ring", "--format json")
@@ -38,19 +42,18 @@ def _ring(ring: RingProgress) -> Line:
         ring.at and f"at {names.kernel(ring.at)}",
     )
     gpu = "" if ring.gpu is None else f"GPU {ring.gpu} "
-    text = f"{gpu}{name} {ring.ring:#x}: {facts}"
-    return Line(label=ring.status, style=_STYLES.get(ring.status, "warn"), text=text)
+    text = f"{gpu}{name} {ring.ring:#x}, {facts}"
+    return Line(label=f"{ring.status}:", style=_STYLES.get(ring.status, "warn"), text=text)
 
 
 def _ranks(ranks: Ranks) -> Iterator[Section]:
-    heading, _, rest = ranks.summary.partition(": ")
     standings = sorted(ranks.standings, key=lambda each: not each.odd)
-    yield Section(title=heading, style="bad" if standings[0].odd else "strong", lines=[Line(text=rest)])
+    yield _answer(ranks.summary, "bad" if standings[0].odd else "strong")
     lines = capped(standings, MAX_ROWS, _standing, "rank", "--format json")
     if ranks.missing:
         more = len(ranks.missing) - MAX_ROWS
         numbers = listed(*map(str, ranks.missing[:MAX_ROWS]), more > 0 and f"and {more:,} more")
-        lines.append(Line(label="no core", style="warn", text=f"rank {numbers}"))
+        lines.append(Line(label="no core:", style="warn", text=f"rank {numbers}"))
     yield Section(title="Ranks", lines=lines)
 
 
@@ -62,9 +65,9 @@ def _standing(standing: Standing) -> Line:
     )
     name = standing.core if standing.rank is None else f"rank {standing.rank}"
     return Line(
-        label=name + (f" on {standing.host}" if standing.host else ""),
+        label=f"{name} on {standing.host}:" if standing.host else f"{name}:",
         style="bad" if standing.odd else "strong",
         text=place,
-        note="" if standing.rank is None else standing.core,
+        note="" if standing.rank is None else f"({standing.core})",
         children=[Line(text=standing.summary)] if standing.odd or standing.state == "unknown" else [],
     )

@@ -1,8 +1,10 @@
 """A scan in outline: what is new, what is frequent, and which GPUs look sick."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import TypeVar
 
 from gpucore.diagnosis import names
@@ -57,7 +59,8 @@ def odd_ranks(incident: Incident) -> str:
     )
 
 
-def sections(scan: Scan) -> Iterator[Section]:
+def sections(scan: Scan, db: Path | None = None) -> Iterator[Section]:
+    """`db` is the database, if the user named one."""
     yield Section(
         title=headline(scan), style="bad" if scan.new_bugs else "strong", lines=[Line(text=tally(scan))]
     )
@@ -72,8 +75,10 @@ def sections(scan: Scan) -> Iterator[Section]:
     yield from _section("Failed", [core for core in scan.cores if core.status == "failed"], _problem, "core")
     yield from _section("Left for the next scan", scan.skipped, _problem, "path")
     if scan.buckets:
-        command = f"gpucore show {scan.buckets[0].signature}"
-        yield Section(title="Next", lines=[Line(text=f"Read a bucket's latest report: {command}")])
+        command = f"gpucore show {scan.buckets[0].signature}" + (
+            f" --db {shlex.quote(str(db))}" if db else ""
+        )
+        yield Section(title="To read a bucket's latest report", lines=[Line(text=command)])
 
 
 def _section(
@@ -91,19 +96,21 @@ def _bucket(bucket: Bucket) -> Line:
         bucket.incidents < bucket.count and plural(bucket.incidents, "incident"),
         bucket.hosts and plural(bucket.hosts, "host"),
     )
-    return Line(label=plural(bucket.count, "core"), text=title(bucket), children=[Line(note=facts)])
+    return Line(label=f"{plural(bucket.count, 'core')}:", text=title(bucket), children=[Line(note=facts)])
 
 
 def _suspect(gpu: SuspectGpu) -> Line:
     text = f"failed in {plural(gpu.jobs, 'job')}, in {plural(len(gpu.signatures), 'way')}"
-    return Line(label=f"{gpu.host} {gpu.pci}", style="warn", text=text, note=f"last {gpu.last_seen.date()}")
+    return Line(
+        label=f"{gpu.host} {gpu.pci}", style="warn", text=text, note=f"(last on {gpu.last_seen.date()})"
+    )
 
 
 def _incident(incident: Incident) -> Line:
     hosts = f" on {plural(len(incident.hosts), 'host')}" if incident.hosts else ""
     odd = f"; odd one out: rank {odd_ranks(incident)}" if incident.odd_ranks else ""
     text = f"{plural(len(incident.cores), 'core')}{hosts}{odd}"
-    return Line(label=f"job {incident.job}", text=text, note=f"{minute(incident.time)} UTC")
+    return Line(label=f"job {incident.job}:", text=text, note=f"({minute(incident.time)} UTC)")
 
 
 def _problem(problem: Core | Skipped) -> Line:

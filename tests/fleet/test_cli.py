@@ -69,6 +69,12 @@ def test_a_missing_extra_gives_its_install_command(folder, monkeypatch):
     assert (result.exit_code, "pip install" in result.stderr) == (1, True)
 
 
+def test_a_malformed_scheduler_address_is_refused_at_once(folder):
+    pytest.importorskip("distributed")
+    result = gpucore("scan", folder, "--scheduler", "foo://127.0.0.1")
+    assert (result.exit_code, "cannot reach a Dask scheduler" in result.stderr) == (1, True)
+
+
 def test_compare_tells_snapshots_from_ranks(stored):
     stuck, idle = stored("stuck-kernel").core, stored("idle").core
     assert gpucore("compare", stuck, stuck).stdout.startswith("Stuck")

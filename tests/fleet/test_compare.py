@@ -118,8 +118,8 @@ def test_the_rank_in_another_kernel_is_odd():
     comparison = compare([rank(3, "a"), rank(1, "b", HOSTNAME="n\x1b7"), rank(0, "a"), rank(2, "a")])
     assert [(each.rank, each.odd) for each in comparison.ranks.standings] == [(n, n == 1) for n in range(4)]
     assert comparison.progress == ()
-    assert text(comparison).startswith("The odd one out is rank 1 it shows unfinished kernel (b)")
-    assert "rank 1 on n\\x1b7 unfinished kernel, b, at packet 10" in text(comparison)
+    assert text(comparison).startswith("The odd one out is rank 1 It shows unfinished kernel (b)")
+    assert "rank 1 on n\\x1b7: unfinished kernel, b, at packet 10" in text(comparison)
 
 
 def test_of_two_ranks_the_one_outside_the_collective_is_odd():
@@ -136,7 +136,7 @@ def test_a_rank_that_is_behind_in_the_same_kernel_is_odd():
 def test_equal_ranks_have_no_odd_one_but_a_missing_rank_is_named():
     comparison = compare([rank(number, WORLD_SIZE="4") for number in (0, 1, 3)])
     assert not any(each.odd for each in comparison.ranks.standings)
-    assert "no core rank 2" in text(comparison)
+    assert "no core: rank 2" in text(comparison)
 
 
 def test_a_core_that_shows_nothing_is_not_blamed():

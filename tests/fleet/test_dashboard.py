@@ -53,7 +53,7 @@ def test_text_puts_the_new_first_and_stays_inert(second_night):
     lines = stream.read().split("\n")
     assert [line for line in lines if line[:1].strip()] == [
         "7 distinct bugs in 20 cores; 6 new.",
-        *("New", "Seen before", "Jobs that lost several ranks", "Failed", "Next"),
+        *("New", "Seen before", "Jobs that lost several ranks", "Failed", "To read a bucket's latest report"),
     ]
     assert all(line.isprintable() for line in lines)
 

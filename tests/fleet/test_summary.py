@@ -89,14 +89,26 @@ def test_two_hardware_errors_are_enough(fleet):
     assert suspects(fleet) == [("n1", "0000:00:00.0", 2)]
 
 
+def test_bugs_that_every_gpu_meets_accuse_none(fleet):
+    for job in range(9):
+        bug = finding("memory_fault", f"kernel{job % 3}")
+        fleet.add(f"core{job}", bug, environment=in_job(job, host=f"n{job // 3}"))
+    assert suspects(fleet) == []
+
+
 def test_healthy_gpus_are_not_blamed(fleet):
     for job in range(4):
         name = f"kernel{job}"
         fleet.add(f"one bug {job}", finding("memory_fault"), environment=in_job(job))
         fleet.add(
-            f"one job {job}", finding(name=name, gpu=1), environment=in_job("x"), time=MIDNIGHT + job * DAY
+            f"one job {job}",
+            finding(name=f"b{name}", gpu=1),
+            environment=in_job("x"),
+            time=MIDNIGHT + job * DAY,
         )
-        fleet.add(f"other hosts {job}", finding(name=name), environment=in_job(20 + job, host=f"m{job}"))
+        fleet.add(
+            f"other hosts {job}", finding(name=f"a{name}"), environment=in_job(20 + job, host=f"m{job}")
+        )
         for gpu in (2, 3):
             fleet.add(f"all hang {job} {gpu}", finding(name=name, gpu=gpu), environment=in_job(10 + job, gpu))
     assert suspects(fleet) == []
