@@ -67,6 +67,6 @@ class GpuError(Struct, frozen=True, kw_only=True):
 
     kind: Literal["memory_fault", "hardware_exception"]
     gpu: int | None
-    node: int
+    node: int | None
     address: Address | None
     reasons: tuple[str, ...]

@@ -98,9 +98,10 @@ class LoadedCode:
             size = min(size, self.site.size - offset)
         if offset < 0 or size <= 0:
             return b""
-        data = self._memory.read_some(self.site.load_address + offset, size)
-        if len(data) < size and self.site.host_copy:
-            return max(data, self._memory.read_some(self.site.host_copy + offset, size), key=len)
+        # The host copy first: a GPU core can hold the device's pages from before the copy to them ran.
+        data = self._memory.read_some(self.site.host_copy + offset, size) if self.site.host_copy else b""
+        if len(data) < size:
+            return max(data, self._memory.read_some(self.site.load_address + offset, size), key=len)
         return data
 
     @cached_property

@@ -1,7 +1,6 @@
 """From a pc to its code object, function and source lines."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from gpucore.debuginfo.demangle import demangle
 from gpucore.debuginfo.elf import MAGIC, ElfError, ElfFile, SymbolTable
 from gpucore.debuginfo.gpu_lines import Frame, GpuLines
-from gpucore.dump.memory import PAGE, Absence, Memory, Unreadable
+from gpucore.dump.memory import PAGE, Memory
 from gpucore.model.waves import SourceFrame
 from gpucore.runtime.code_objects import EM_AMDGPU, CodeObjects, LoadedCode
 from gpucore.runtime.loader import CodeSite, find_code_objects
@@ -42,25 +41,6 @@ def _is_code_object(memory: Memory, address: int) -> bool:
             memory.read_some(address, 4) == MAGIC and ElfFile.in_memory(memory, address).machine == EM_AMDGPU
         )
     return False
-
-
-class CodeMemory(Memory):
-    """Leaves out GPU memory that its code was never copied to, so that the loader's host copy is read."""
-
-    def __init__(self, memory: Memory, sites: Iterable[CodeSite]) -> None:
-        self._memory = memory
-        copied = (site for site in sites if site.host_copy and site.size)
-        blank = (site for site in copied if memory.read_some(site.load_address, 4) == bytes(4))
-        self._blank = sorted((site.load_address, site.size or 0) for site in blank)
-
-    def read(self, address: int, size: int) -> bytes:
-        index = bisect_right(self._blank, address, key=lambda span: span[0])
-        if index and address < sum(self._blank[index - 1]):
-            raise Unreadable(address, Absence.DEVICE)
-        return self._memory.read(address, size)
-
-    def extents(self, start: int, end: int) -> Iterator[tuple[int, int]]:
-        return self._memory.extents(start, end)
 
 
 class Function(NamedTuple):

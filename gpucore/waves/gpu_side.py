@@ -6,7 +6,7 @@ from gpucore.debuginfo.search import Search
 from gpucore.dump.image import ProcessImage
 from gpucore.formats.queue import exception_names
 from gpucore.model.base import Gap
-from gpucore.model.process import Agent
+from gpucore.model.process import Agent, GpuError
 from gpucore.model.queues import Queue
 from gpucore.model.report import Report
 from gpucore.runtime.code_objects import CodeObjects
@@ -14,7 +14,7 @@ from gpucore.runtime.kernels import Kernels
 from gpucore.runtime.sites import QueueSite, Sites
 from gpucore.runtime.state import read_state
 from gpucore.runtime.survey import Survey
-from gpucore.waves.code import CodeMemory, code_sites
+from gpucore.waves.code import code_sites
 from gpucore.waves.queue_memory import descriptor_address
 from gpucore.waves.saved import read_gpu_state
 from gpucore.waves.summary import Grouper
@@ -29,9 +29,7 @@ class GpuSide:
             image, {q.ring: gpus[q.agent] for q in self._sites.queues if q.agent in gpus}
         )
         self._survey = replace(survey, code=survey.code or code_sites(self.state))
-        self._code_objects = CodeObjects(
-            CodeMemory(image.memory, self._survey.code), self._survey.code, search
-        )
+        self._code_objects = CodeObjects(image.memory, self._survey.code, search)
         self.grouper = Grouper(self.state, self._code_objects, Kernels(self._code_objects, image.memory))
 
     def report(self) -> Report:
@@ -66,9 +64,20 @@ class GpuSide:
         return replace(
             report,
             agents=report.agents or self._agents(),
+            gpu_errors=report.gpu_errors or self._faults(),
             queues=tuple(sorted(map(completed, report.queues), key=lambda queue: queue.gpu or 0)),
             wave_groups=groups,
             gaps=_without_echoes(report.gaps) + self.grouper.gaps(groups),
+        )
+
+    def _faults(self) -> tuple[GpuError, ...]:
+        """The note has no address, and has even this much only if the driver was tracking exceptions."""
+        return tuple(
+            GpuError(
+                kind="memory_fault", gpu=self.state.gpus[device.gpu_id], node=None, address=None, reasons=()
+            )
+            for device in self.state.devices
+            if "memory_violation" in device.exceptions
         )
 
     def _agents(self) -> tuple[Agent, ...]:
