@@ -1,6 +1,7 @@
 """Runs every cause over a report and keeps the roots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -20,10 +21,15 @@ from gpucore.diagnosis import (
 )
 from gpucore.diagnosis.case import Case
 from gpucore.diagnosis.stacks import waits_in_hip
+from gpucore.model.base import Gap
 from gpucore.model.findings import Finding
 from gpucore.model.report import Report, Verdict
 from gpucore.model.wording import plural
 
+Finder = Callable[[Case], Iterator[Finding]]
+
+_CHECK_DAMAGE = "Check whether the core is damaged; `--all` lists every packet and thread."
+_FIX_FIRST = "Start with those that are shown: so many seldom have separate causes."
 # Most important first.
 _GPU_ERRORS = (hardware_exception.find, memory_fault.find, wave_exception.find, queue_error.find)
 _BLOCKAGES = (deadlock.find, orphan_signal.find, unpublished_packet.find, lost_wakeup.find)
@@ -32,17 +38,31 @@ _UNFINISHED = (unfinished.find_kernels, unfinished.find_copies)
 
 def diagnose(report: Report) -> Report:
     case = Case(report)
-    findings = _roots(case)
+    gaps = list(report.gaps)
+    if case.graph.unfollowed:
+        what = f"the waits of {case.graph.unfollowed:,} barriers and threads"
+        gaps.append(Gap("wait", what, "there are too many to follow", _CHECK_DAMAGE))
+    findings = _roots(case, gaps)
+    case.report = report = replace(report, gaps=tuple(gaps))
     return replace(report, verdict=_verdict(case, findings), findings=findings, hints=tuple(hints.find(case)))
 
 
-def _roots(case: Case) -> tuple[Finding, ...]:
+def _find(case: Case, finders: Sequence[Finder], gaps: list[Gap]) -> Iterator[Finding]:
+    for find in finders:
+        findings = find(case)
+        yield from islice(findings, case.max_findings)
+        if further := next(findings, None):
+            what = f"further findings of {further.cause.replace('_', ' ')}"
+            gaps.append(Gap("findings", what, f"only the first {case.max_findings} are sought", _FIX_FIRST))
+
+
+def _roots(case: Case, gaps: list[Gap]) -> tuple[Finding, ...]:
     end = case.report.process.termination
     origin = end.origin if end else None
-    errors = [finding for find in _GPU_ERRORS for finding in find(case)]
+    errors = list(_find(case, _GPU_ERRORS, gaps))
     # The runtime answers a GPU error with abort(), so that abort is no cause of its own.
     crashes = [] if errors and origin == "self" else list(host_crash.find(case))
-    hangs = [finding for find in _BLOCKAGES for finding in find(case)]
+    hangs = list(_find(case, _BLOCKAGES, gaps))
     # Work in flight says nothing about a process that something else has killed.
     killed = origin == "fault" or any(error.cause != "queue_error" or origin == "self" for error in errors)
     if killed:
@@ -50,7 +70,7 @@ def _roots(case: Case) -> tuple[Finding, ...]:
             finding for finding in hangs if finding.cause == "deadlock" and finding.confidence == "certain"
         ]
     else:
-        running = [finding for find in _UNFINISHED for finding in find(case)]
+        running = _find(case, _UNFINISHED, gaps)
         hangs += sorted(running, key=lambda finding: -len(finding.threads))
     if hints.is_forked_child(case.report):
         hangs = [finding for finding in hangs if finding.pattern == "locks"]
@@ -68,13 +88,13 @@ def _verdict(case: Case, findings: Sequence[Finding]) -> Verdict:
     if report.runtime is None and not report.agents:
         if report.threads:
             return Verdict("unknown", "This process does not use ROCm: no ROCr runtime is loaded.")
-        return Verdict("unknown", "Cannot tell: the dump holds neither threads nor GPU state.")
+        return Verdict("unknown", "The dump holds neither threads nor GPU state.")
     if report.runtime and report.runtime.initialized is False:
         return Verdict(
             "idle", "ROCr is loaded but not initialised: hsa_init has not run, or it was shut down."
         )
     if blind := [gap for gap in report.gaps if gap.kind in _blinding_gaps(case)]:
-        return Verdict("unknown", f"Cannot tell, because this is missing: {blind[0].what}.")
+        return Verdict("unknown", f"The dump lacks {blind[0].what}, so it cannot show what is wrong.")
     return _quiet(case)
 
 
@@ -103,4 +123,4 @@ def _quiet(case: Case) -> Verdict:
             f"No GPU work is pending and no cycle holds up {names.listing('thread', waiting)}. "
             "If the process hangs, the cause is on the host: see `--threads`.",
         )
-    return Verdict("idle", "Idle: no GPU work is seen pending, and no thread waits for the GPU.")
+    return Verdict("idle", "The process is idle: no GPU work is seen pending, and no thread waits for the GPU.")

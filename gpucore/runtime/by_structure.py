@@ -21,12 +21,15 @@ AGENT_BYTES = 8192
 QUEUE_BYTES = 2048
 BLIT_BYTES = 1024
 MAX_AGENTS = 512
+MAX_LISTED = 65536  # queues ever created on one agent
 MAX_DATA_BYTES = 16 << 20
 
 _AMD_VENDOR = (0x1002).to_bytes(2, "little")
 _GPU, _CPU = 0, 1  # Agent::DeviceType
 _MAX_NODE = 4096
 _LAZY_PTR_BYTES = 48
+_MAX_BLITS_BYTES = 8192  # a lazy_ptr for each SDMA engine
+_AGENT_LISTS_WITHIN = 256  # words of the Runtime
 _MAX_SDMA_INDEX = 1 << 44  # bytes ever submitted; below every user address that ROCr gets
 
 
@@ -42,7 +45,7 @@ def find_runtime(memory: Memory, data: Iterable[tuple[int, int]]) -> int | None:
     holders = [
         (index, pointer)
         for pointer in pointers
-        for index, start, _ in vectors(fields(memory, pointer, RUNTIME_BYTES)[: RUNTIME_BYTES // 64])
+        for index, start, _ in vectors(memory.words(pointer, _AGENT_LISTS_WITHIN))
         if is_a(memory, next(iter(memory.words(start, 1)), 0), AGENT)
     ]
     # An object that merely lies before the Runtime reaches the same vector further in.
@@ -107,10 +110,11 @@ class ByStructure:
         blits: list[BlitSite] = []
         listed: list[int] = []
         for _, start, size in vectors(words):
-            members = self._memory.words(start, size // 8)
-            queues = [member for member in dict.fromkeys(members) if is_a(self._memory, member, QUEUE)]
+            members = self._memory.words(start, min(size // 8, MAX_LISTED))
+            pointers = dict.fromkeys(members) if all(map(is_pointer, members)) else ()
+            queues = [member for member in pointers if is_a(self._memory, member, QUEUE)]
             listed += queues
-            for index, member in enumerate(() if queues else members[:MAX_AGENTS]):
+            for index, member in enumerate(members if size <= _MAX_BLITS_BYTES and not queues else ()):
                 number = None if size % _LAZY_PTR_BYTES else index * 8 // _LAZY_PTR_BYTES
                 blits += filter(None, [self._blit(member, address, number)])
         return AgentFields(listed, [word for word in words if is_a(self._memory, word, QUEUE)], blits)

@@ -62,12 +62,14 @@ class QueueReader:
         )
         first = [self._sdma_ring(site, sizes.get(site.ring), promised) for site in self._sites.blits]
         # HIP reuses one signal for copies both ways, so a stalled copy can clear one in another ring.
-        stalled = {ring.ring: Counter(_stalled_completions(ring)) for ring in first}
+        stalled = Counter(handle for ring in first for handle in _stalled_completions(ring))
         for site, ring in zip(self._sites.blits, first, strict=True):
-            elsewhere = sum((count for other, count in stalled.items() if other != ring.ring), Counter[int]())
-            named = (packet.target.signal for packet in ring.packets if packet.target and packet.completes)
-            again = ring.read_index is None and not elsewhere.keys().isdisjoint(named)
-            yield self._sdma_ring(site, ring.size, promised + elsewhere) if again else ring
+            own = Counter(_stalled_completions(ring))
+            named = {packet.target.signal for packet in ring.packets if packet.target and packet.completes}
+            if ring.read_index is None and any(stalled[handle] > own[handle] for handle in named):
+                yield self._sdma_ring(site, ring.size, promised + stalled - own)
+            else:
+                yield ring
 
     def _queue(self, site: QueueSite) -> Queue:
         slots = site.ring_bytes // aql.SIZE
