@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/pytest -q -n auto
+
+.PHONY: demo test test-lab test-install lint lab fuzz bench docs
+
+demo: $(VENV)/.product  ## Analyse a bundled core
+	@$(BIN)/gpucore analyze fixtures/cores/vm-fault/core.zst fixtures/cores/vm-fault/gpucore.zst
+
+test: $(VENV)/.tools  ## The tests that need only Python
+	$(PYTEST) -m "not lab"
+
+test-lab: $(VENV)/.tools  ## Make fresh cores and check against gdb, LLVM, AMD's decoder and a browser
+	$(PYTEST) -m lab
+
+test-install:  ## Install the wheel and the git URL into clean environments of $(PYTHON)
+	tests/check-install $(PYTHON)
+
+lint: $(VENV)/.tools  ## Style, types and import layers
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lab:  ## Install, or name, the Debian packages that the lab needs
+	fixtures/lab/install-packages
+
+fuzz: $(VENV)/.tools  ## Analyse corrupted cores for SECONDS
+	$(BIN)/python -m tests.hostile.fuzz --seconds $(or $(SECONDS),1200)
+
+bench: $(VENV)/.tools  ## Measure against gdb, with the script PEER if given
+	$(BIN)/python -m benchmarks.analyze $(if $(PEER),--peer $(PEER))
+	$(BIN)/python -m benchmarks.waves
+	$(BIN)/python -m benchmarks.scan $(if $(PEER),--peer $(PEER))
+
+docs: $(VENV)/.tools  ## Rewrite the examples, snapshots, schema and picture that the code produces
+	UPDATE_SNAPSHOTS=1 $(PYTEST) -m "not lab"
+	$(BIN)/python -m docs.draw_verdict
+
+$(VENV)/.product: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+$(VENV)/.tools: $(VENV)/.product
+	$(BIN)/pip install -q --upgrade "pip>=25.1"
+	$(BIN)/pip install -q --group dev
+	@touch $@

@@ -1,0 +1,99 @@
+"""`gpucore analyze` beside gdb on the same cores: `python -m benchmarks.analyze [--peer SCRIPT]`."""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import GPUCORE, Cost, gdb, measure
+from fixtures.lab.core import Core
+from fixtures.lab.options import Options
+from fixtures.lab.run import make_core
+
+GDB_RUNS = 3
+DATA_MIB = 4096
+
+
+class Bench:
+    def __init__(self, folder: Path, peer: Path | None) -> None:
+        self._folder = folder
+        self._peer = peer
+        self._cache = folder / "cache"
+        self._empty = folder / "empty"
+        self._empty.mkdir()
+
+    def core(self, scene: str, **chosen: object) -> Core:
+        return make_core(Options.of(scene, **chosen), Path(tempfile.mkdtemp(dir=self._folder)))
+
+    def gdb(self, core: Core) -> Cost:
+        return measure(gdb(core, self._peer), cwd=core.dir, runs=GDB_RUNS)
+
+    def ours(self, core: Core, *flags: str, alone: bool = False, cold: bool = False) -> Cost:
+        source = ["--sysroot", self._empty] if alone else ["--rocr", core.library]
+        command = [GPUCORE, "analyze", core.core, *source, *flags]
+        return measure(command, cache=self._cache, before=self._empty_cache if cold else None)
+
+    def _empty_cache(self) -> None:
+        shutil.rmtree(self._cache, ignore_errors=True)
+
+
+def row(case: str, ours: Cost, other: Cost, target: str = "") -> None:
+    ratio = other.seconds / ours.seconds
+    result = f"{ratio:.1f}x faster" if ratio >= 2 else f"{1 / ratio:.2f}x the time"
+    print(f"| {case} | {ours} | {other} | {result} | {target} |", flush=True)
+
+
+def against_gdb(bench: Bench, runtime: str, targets: bool) -> None:
+    def target(text: str) -> str:
+        return text if targets else ""
+
+    small, big = (bench.core(scene, runtime=runtime) for scene in ("stuck-kernel", "big"))
+    peer, warm = bench.gdb(small), bench.ours(small)
+    row(f"{runtime}: empty cache, against gdb", bench.ours(small, cold=True), peer, target("2x faster"))
+    row(f"{runtime}: `stuck-kernel`, against gdb", warm, peer, target("8x faster, half the memory"))
+    row(f"{runtime}: core alone, against DWARF", bench.ours(small, alone=True), warm, target("1.5x the time"))
+    peer = bench.gdb(big)
+    row(
+        f"{runtime}: `big` as text, against gdb", bench.ours(big), peer, target("10x faster, half the memory")
+    )
+    row(f"{runtime}: `big` as JSON, against gdb", bench.ours(big, "--format=json"), peer, target("5x faster"))
+
+
+def growth(bench: Bench) -> None:
+    plain = bench.core("stuck-kernel")
+    with_dwarf, alone = bench.ours(plain), bench.ours(plain, alone=True)
+    for layout in ("block", "pieces"):
+        dense = bench.core("stuck-kernel", data=DATA_MIB, data_layout=layout)
+        row(f"4 GiB of data ({layout}), against none", bench.ours(dense), with_dwarf, "1.25x the time")
+        row("The same from the core alone", bench.ours(dense, alone=True), alone, "1.5x the time")
+        shutil.rmtree(dense.dir)
+    big = bench.ours(bench.core("big"))
+    for what in ("packet", "thread"):
+        more = bench.core("big", **{f"{what}_scale": 10})
+        row(f"`big` with 10 times the {what}s", bench.ours(more), big, "10x the time and memory")
+
+    packed = plain.dir / "core.zst"
+    subprocess.run(["zstd", "-q", plain.core, "-o", packed], check=True)
+    unpack = measure(["zstd", "-qdf", packed, "-o", plain.dir / "unpacked"])
+    row("A zstd core, against `zstd -d` alone", measure([GPUCORE, "analyze", packed]), unpack)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", type=Path, help="a gdb script to run, in place of `thread apply all bt`")
+    peer = parser.parse_args().peer
+    print(f"gdb runs {peer.name if peer else '`thread apply all bt`, as no script was given'}.\n")
+    print("| Case | gpucore | The other | Result | Target |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), peer and peer.resolve())
+        against_gdb(bench, "6.4.3-gcc", targets=True)
+        against_gdb(bench, "6.1.2-clang", targets=False)
+        growth(bench)
+    click = measure([sys.executable, "-c", "import click"])
+    row("`--help`, against importing click", measure([GPUCORE, "--help"]), click, "1.5x the time")
+
+
+if __name__ == "__main__":
+    main()
