@@ -23,6 +23,8 @@ SPECIAL_CASES = [
     ("vm-fault", {"env": ["HSA_USERPTR_FOR_PAGED_MEM=0"]}),
     ("stuck-kernel", {"env": ["HSA_ENABLE_INTERRUPT=0"]}),
     ("vm-fault-decoy", {"kernargs": "device"}),
+    ("vm-fault-decoy", {"waves": True}),
+    ("wave-trap", {"waves": True}),
     ("barrier-and", {"kfd_minor": 13}),
     ("stuck-kernel", {"filter": "0x3f"}),
     ("stuck-kernel", {"namespace": False}),
