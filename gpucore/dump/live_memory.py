@@ -27,7 +27,7 @@ class LiveMemory(Memory):
         self._mem = mem
         self._pagemap = pagemap
         self._regions = regions
-        self._inaccessible = inaccessible
+        self._readable = {region.start for region in regions if _may_read(region, inaccessible)}
         self._device_bytes = 0
         self._avoided: list[Range] = []
         self._frozen: dict[int, bytes] = {}  # by page number
@@ -52,6 +52,9 @@ class LiveMemory(Memory):
         if size <= 0:
             return b""
         pages, skip = _pages(address, address + size), address % PAGE
+        if skip + size <= PAGE:  # nearly every read
+            copy = self._frozen.get(pages.start)
+            return copy[skip : skip + size] if copy else self._read_now(address, address + size)
         if self.is_frozen(address, address + size):
             return b"".join(self._frozen[page] for page in pages)[skip : skip + size]
         data = bytearray(skip) + self._read_now(address, address + size)
@@ -64,7 +67,7 @@ class LiveMemory(Memory):
         """No device memory, and only pages in use: reading the others would give the process page tables."""
         for region in self._regions:
             low, high = max(start, region.start), min(end, region.end)
-            if not region.is_device and self._may_read(region):
+            if not region.is_device and region.start in self._readable:
                 for step in range(low, high, _PAGEMAP_STEP):
                     yield from self._in_use(step, min(step + _PAGEMAP_STEP, high))
 
@@ -74,20 +77,11 @@ class LiveMemory(Memory):
         for run in _IN_USE.finditer(entries[_PAGEMAP_ENTRY - 1 :: _PAGEMAP_ENTRY]):
             yield max(start, (pages.start + run.start()) * PAGE), min(end, (pages.start + run.end()) * PAGE)
 
-    def _may_read(self, region: Region) -> bool:
-        """Never a doorbell or any device's registers, where even a read can have an effect."""
-        path = region.path or ""
-        if RENDER_NODE in path:
-            return True  # memory that the CPU cannot address has no rights, but the driver reads it for us
-        of_a_device = region.is_device or path.startswith(("/dev/", "/sys/", "/dmabuf", "anon_inode:"))
-        accessible = region.start not in self._inaccessible and region.end <= _USER_SPACE_END
-        return accessible and (not of_a_device or path.startswith(_ORDINARY_UNDER_DEV))
-
     def _read_now(self, address: int, end: int) -> bytes:
         parts = []
         while address < end:
             region, data = find_region(self._regions, address), b""
-            if region and self._may_read(region):
+            if region and region.start in self._readable:
                 size = min(end, region.end) - address
                 if not region.is_device or self._afford(address, size):
                     with suppress(OSError):
@@ -107,6 +101,16 @@ class LiveMemory(Memory):
             return False
         self._device_bytes += size
         return True
+
+
+def _may_read(region: Region, inaccessible: Collection[int]) -> bool:
+    """Never a doorbell or any device's registers, where even a read can have an effect."""
+    path = region.path or ""
+    if RENDER_NODE in path:
+        return True  # memory that the CPU cannot address has no rights, but the driver reads it for us
+    of_a_device = region.is_device or path.startswith(("/dev/", "/sys/", "/dmabuf", "anon_inode:"))
+    accessible = region.start not in inaccessible and region.end <= _USER_SPACE_END
+    return accessible and (not of_a_device or path.startswith(_ORDINARY_UNDER_DEV))
 
 
 def _pages(start: int, end: int) -> range:

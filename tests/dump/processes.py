@@ -1,11 +1,14 @@
 """Starts and drives target.py."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+
+import pytest
 
 from gpucore.dump import procfs
 
@@ -45,3 +48,13 @@ def sleeping_in_state_d(process, folder):
         yield tid
     finally:
         fifo.write_bytes(b"")
+
+
+@contextmanager
+def in_container(*prefix):
+    """Gives the pid, as seen from here, of a target with pid and mount namespaces of its own."""
+    unshare = [shutil.which("unshare") or "false", "--map-root-user", "--pid", "--mount", "--kill-child"]
+    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
+        pytest.skip("namespaces are not allowed here")
+    with started(prefix=[*unshare, *prefix]) as outer:
+        yield int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text())

@@ -1,11 +1,9 @@
 import os
-import shutil
 import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +11,7 @@ from gpucore.dump import live_memory, procfs, ptrace
 from gpucore.dump.live import open_process
 from gpucore.dump.memory import Absence, Unreadable
 from gpucore.errors import GpucoreError
-from tests.dump.processes import answers, running, sleeping_in_state_d, started
+from tests.dump.processes import answers, in_container, running, sleeping_in_state_d, started
 from tests.support.cores import write
 
 HOLD = """
@@ -129,6 +127,23 @@ def test_another_users_process_is_refused_with_the_remedy(target):
         os.seteuid(0)
 
 
+@pytest.mark.parametrize(
+    ("user", "capabilities", "scope", "remedy"),
+    [
+        (1000, 0, 1, "ptrace_scope is 1; run with sudo"),
+        (1000, 0, 0, "not dumpable"),
+        (0, 0, 0, "--cap-add=SYS_PTRACE"),
+        (0, 1 << 19, 0, "seccomp"),
+        (0, 1 << 19, 3, "kill -ABRT"),
+    ],
+)
+def test_each_denial_has_its_remedy(tmp_path, monkeypatch, user, capabilities, scope, remedy):
+    monkeypatch.setattr(procfs, "status", lambda _: {"Uid": str(user), "CapEff": f"{capabilities:x}"})
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    monkeypatch.setattr(ptrace, "YAMA_SCOPE", write(tmp_path, "scope", b"%d\n" % scope))
+    assert remedy in str(ptrace.denial(4242))
+
+
 def test_a_process_that_is_gone(target):
     with open_process(target.pid) as process:
         target.kill()
@@ -142,13 +157,8 @@ def test_a_process_that_is_gone(target):
 
 
 def test_ids_are_those_of_the_container():
-    unshare = [shutil.which("unshare") or "false", "--map-root-user", "--pid", "--mount", "--kill-child"]
-    if subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        pytest.skip("namespaces are not allowed here")
-    with started(prefix=unshare) as outer:
-        pid = int(Path(f"/proc/{outer.pid}/task/{outer.pid}/children").read_text())
-        with open_process(pid) as process:
-            image = process.snapshot().image
+    with in_container() as pid, open_process(pid) as process:
+        image = process.snapshot().image
     assert (image.pid, [thread.tid for thread in image.threads]) == (1, [1, 2])
 
 

@@ -2,10 +2,11 @@
 
 import os
 import time
+from pathlib import Path
 
 from gpucore.dump import procfs
 from gpucore.dump.live_memory import LiveMemory
-from tests.dump.processes import answers, sleeping_in_state_d, started
+from tests.dump.processes import answers, in_container, sleeping_in_state_d, started
 from tests.waves.commands import data, run
 
 
@@ -18,6 +19,18 @@ def test_a_capture_lists_the_threads_and_leaves_the_process_running(tmp_path):
     assert all(thread["frames"] for thread in report["threads"])
     assert "It was stopped" in said and report["warnings"] == []
     assert b"COLOUR" not in (tmp_path / "capture").read_bytes()
+
+
+def test_libraries_are_read_from_inside_the_container(tmp_path):
+    libc = next(word for word in Path("/proc/self/maps").read_text().split() if "/libc.so" in word)
+    (private := tmp_path / "private").mkdir()
+    script = f'mount -t tmpfs none {private} && cp {libc} {private} && LD_LIBRARY_PATH={private} exec "$@"'
+    with in_container("/bin/sh", "-c", script, "sh") as pid:
+        run("capture", pid, "-o", tmp_path / "capture")
+    report = data("analyze", tmp_path / "capture")
+    (library,) = (each for each in report["libraries"] if each["path"].startswith(str(private)))
+    assert library["symbols"] not in (None, "none") and list(private.iterdir()) == []
+    assert report["process"]["pid"] == report["threads"][0]["tid"] == 1
 
 
 def test_a_thread_in_state_d_is_a_gap(tmp_path):

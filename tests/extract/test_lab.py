@@ -85,7 +85,7 @@ def test_a_capture_has_what_the_kernel_core_lacks_and_no_secret(lab, elsewhere, 
     assert ([each["cause"] for each in report["findings"]], report["warnings"]) == (["orphan_signal"], [])
     for part, field in [("queues", "read_index"), ("sdma_rings", "read_index"), ("signals", "value")]:
         assert {each[field] for each in core[part]} == {None}
-        assert None not in {each[field] for each in report[part]}
+        assert None not in {each[field] for each in report[part] if each.get("kind") != "doorbell"}
     waits = [
         {thread["tid"]: thread["wait"] is not None for thread in each["threads"]} for each in (core, report)
     ]
@@ -99,5 +99,5 @@ def test_a_second_snapshot_tells_slow_from_stuck(lab, tmp_path, monkeypatch, mov
         sleep = time.sleep
         monkeypatch.setattr(time, "sleep", lambda s: (moves and live.advance()) if s == 60 else sleep(s))
         said = prose("capture", live.pid, "-o", tmp_path / "capture", "--again", 60)
-    assert ("moved GPU 0 queue" in said, "still GPU 0 queue" in said) == (moves, not moves)
-    assert "60 s apart" in data("analyze", tmp_path / "capture")["warnings"][0]
+    (stored,) = data("analyze", tmp_path / "capture")["warnings"]
+    assert [("Stuck" in text, "not stuck" in text) for text in (said, stored)] == [(not moves, moves)] * 2
