@@ -8,7 +8,9 @@ from gpucore.diagnosis.graph import Hole, Need, Node, Waiter, can_end, find_knot
 from gpucore.diagnosis.waits import WaitGraph
 from gpucore.model.report import Report
 
-MAX_DEADLOCKS = 256
+# Of one cause. Each finding costs a walk of the graph, so a vast graph gets fewer of them.
+MAX_FINDINGS, MIN_FINDINGS = 256, 4
+MAX_STEPS = 500_000
 
 N = TypeVar("N", bound=Node)
 
@@ -17,6 +19,8 @@ class Case:
     def __init__(self, report: Report) -> None:
         self.report = report
         self.graph = WaitGraph(report)
+        affordable = MAX_STEPS // (len(self.graph.nodes) + self.graph.links + 1)
+        self.max_findings = min(MAX_FINDINGS, max(MIN_FINDINGS, affordable))
         self._ending = can_end(self.graph.nodes)
         # Threads first, so that a chain of evidence starts at one wherever it can.
         threads = [node for node in self.graph.starts if isinstance(node, Waiter)]
@@ -43,7 +47,7 @@ class Case:
         nodes = self.graph.nodes
         granted: set[Node] = {n for n in nodes if isinstance(n, Hole) or (isinstance(n, Need) and n.orphan)}
         granted |= {node for node in nodes if node.quorum and not node.needs}
-        for _ in range(MAX_DEADLOCKS):
+        for _ in range(self.max_findings + 1):
             ending = can_end(nodes, granted)
             stuck = [node for node in nodes if node not in ending]
             if not stuck:

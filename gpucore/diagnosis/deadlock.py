@@ -21,7 +21,8 @@ _NEXT_STEPS = {
 
 def find(case: Case) -> Iterator[Finding]:
     for knot in case.knots():
-        gates = [n for n in knot if isinstance(n, Gate) and any(need in knot for need in _own_needs(n))]
+        members = set(knot)
+        gates = [n for n in knot if isinstance(n, Gate) and not members.isdisjoint(_own_needs(n))]
         needs = [node for node in knot if isinstance(node, Need)]
         waiters = [node for node in knot if isinstance(node, Waiter)]
         threads = case.threads_behind(knot)

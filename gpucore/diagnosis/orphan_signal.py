@@ -13,20 +13,21 @@ from gpucore.model.wording import plural
 
 
 def find(case: Case) -> Iterator[Finding]:
-    orphans = [need for need in case.reached(Need) if need.orphan and not _is_early(case, need)]
+    free = (w.thread for w in case.graph.waiters.values() if not w.needs and w.thread.role == "application")
+    host_busy = any(thread.syscall in RESTLESS for thread in free)
+    orphans = [need for need in case.reached(Need) if need.orphan and not _is_early(need, host_busy)]
     if any(queue.pending is None for queue in case.report.queues):
         return  # any signal may have its producer in a queue of which nothing is known
     for needs in _same_cause(orphans):
         yield _finding(case, needs)
 
 
-def _is_early(case: Case, need: Need) -> bool:
+def _is_early(need: Need, host_busy: bool) -> bool:
     """Nothing is held up yet: the barrier is further back in its queue, or a worker waits for orders."""
     if isinstance(need.waiter, Gate):
         return need.waiter.ahead is not None
     wait = need.waiter.thread.wait if isinstance(need.waiter, Waiter) else None
-    free = (w.thread for w in case.graph.waiters.values() if not w.needs and w.thread.role == "application")
-    return bool(wait and wait.timed) and any(thread.syscall in RESTLESS for thread in free)
+    return bool(wait and wait.timed) and host_busy
 
 
 def _same_cause(orphans: Sequence[Need]) -> list[list[Need]]:
@@ -89,7 +90,7 @@ def _why_not(case: Case, need: Need) -> Evidence:
 
 def _alternatives(case: Case, need: Need) -> tuple[Cause, ...]:
     found: list[Cause] = []
-    behind = case.threads_behind([need])
+    behind = set(case.threads_behind([need]))
     blocked = [thread for thread in case.report.threads if thread.tid in behind]
     in_callback = any(thread.role == "runtime" and not thread.idle for thread in case.report.threads)
     if in_callback or any(thread.lock and thread.lock.kind == "mutex" for thread in blocked):

@@ -10,6 +10,8 @@ from gpucore.model.queues import Packet, SdmaPacket
 from gpucore.model.report import Report
 from gpucore.model.threads import Thread, Wait
 
+MAX_LINKS = 1_000_000  # every waiter may wait for every packet, so links can far outnumber both
+
 _ALL_BITS = -1
 
 
@@ -28,6 +30,8 @@ class WaitGraph:
         self.waiters = {thread.tid: Waiter(thread) for thread in report.threads}
         self.nodes: list[Node] = [*self.waiters.values(), *rings.nodes]
         self.woken: list[Waiter] = []  # asleep although the wait is over
+        self.links = 0
+        self.unfollowed = 0  # barriers and threads past the limit, which then seem to wait for nothing
         self._gil_holder = next((w for w in self.waiters.values() if w.thread.holds_gil), None)
 
         gates = [node for node in rings.nodes if isinstance(node, Gate)]
@@ -39,10 +43,14 @@ class WaitGraph:
         self._unseen: list[Node] = [n for n in rings.nodes if isinstance(n, Work) and not n.queue.packets]
         self._unseen += [waiter for waiter in self.waiters.values() if self._blocks_callbacks(waiter.thread)]
         self._unsubmitted: list[Node] = [*holes, *overfull]
-        for gate in gates:
-            self._link_gate(gate)
-        for waiter in self.waiters.values():
-            self._link_thread(waiter)
+        for node in (*gates, *self.waiters.values()):
+            if self.links > MAX_LINKS:
+                self.unfollowed += 1
+            elif isinstance(node, Gate):
+                self._link_gate(node)
+            elif isinstance(node, Waiter):
+                self._link_thread(node)
+            self.links += len(node.needs)
 
         # Whatever shows that the process is held up. Work that nothing waits for is no symptom.
         self.starts: list[Node] = [
@@ -128,6 +136,7 @@ class WaitGraph:
             need.quorum = max(min(value, len(producers)), 1) if value or producers or surely_unmet else 0
         else:
             need.quorum = _completions(value, test.condition, test, len(producers))
+        self.links += len(producers)
         if not need.quorum:
             return None
         need.producers = [(producer.owner, producer.packet) for producer in producers]
@@ -137,6 +146,7 @@ class WaitGraph:
             others += self._unsubmitted if isinstance(waiter, Waiter) else []
             if others:
                 need.needs, need.quorum, need.guessed = others, 1, True
+                self.links += len(others)
         return need
 
 
