@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gpucore.diagnosis import names
+from gpucore.diagnosis.front import Front
 from gpucore.diagnosis.graph import Gate, Need, Node, Waiter
 from gpucore.diagnosis.stacks import waits_for_gil
 from gpucore.model.findings import Evidence
@@ -39,6 +40,14 @@ def few(leaves: Sequence[Evidence], noun: str) -> tuple[Evidence, ...]:
 
 def candidates(packets: Sequence[Packet]) -> tuple[Evidence, ...]:
     return few([Evidence("kernel", names.launch(packet)) for packet in packets], "candidate")
+
+
+def released(front: Front) -> tuple[Evidence, ...]:
+    if front.released is None:
+        return ()
+    return (
+        Evidence("kernel", f"less likely, as the read index has passed it: {names.launch(front.released)}"),
+    )
 
 
 def held_up(threads: Sequence[int]) -> str:

@@ -17,6 +17,7 @@ class Front(NamedTuple):
     running: tuple[Packet, ...]  # the first suspect first
     waiting: tuple[Packet, ...]  # all that comes after them, in order
     unwritten: Packet | None  # a slot at the read index that would look the same if it was never published
+    released: Packet | None  # a kernel just before the read index that is not shown to have finished
 
 
 class Ledger:
@@ -71,7 +72,15 @@ def find_front(queue: Queue, ledger: Ledger) -> Front:
         running = []
     started = _free_to_start(waiting, queue_busy=bool(proven))
     running += [packet for packet in started if not is_barrier(packet)] or ([] if running else started[:1])
-    return Front(tuple(running), tuple(waiting[len(started) :]), unwritten)
+    released = None if unwritten or taken else _released(queue, ledger)
+    return Front(tuple(running), tuple(waiting[len(started) :]), unwritten, released)
+
+
+def _released(queue: Queue, ledger: Ledger) -> Packet | None:
+    """AMD's debugger expects a running kernel at or after the read index, but nothing guarantees it."""
+    last = next((packet for packet in reversed(queue.packets) if packet.state == "consumed"), None)
+    in_doubt = last and last.dispatch and queue.read_index is not None and not ledger.completed(last)
+    return last if in_doubt else None
 
 
 def _unfinished(taken: Sequence[Packet], ledger: Ledger) -> list[Packet]:

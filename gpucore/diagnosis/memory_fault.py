@@ -74,7 +74,9 @@ def _finding(case: Case, gpu: int | None, error: GpuError | None, waves: Sequenc
     at = "" if address is None else f" at {address}"
     return Finding(
         cause="memory_fault",
-        confidence="certain",
+        confidence="certain"
+        if waves or (kept and all(s.packet.state != "consumed" for s in suspects))
+        else "likely",
         pattern=pattern,
         points_at="node" if pattern in ("ecc", "runtime_owned") else "job",
         summary=f"{names.gpu(gpu)} faulted {placement.text}. {_blame(kept, waves)}".strip(),
@@ -94,8 +96,8 @@ def _suspects(case: Case, gpu: int | None, waves: Sequence[WaveGroup]) -> list[S
     running = [
         Suspect(queue, packet)
         for queue in queues
-        for packet in case.graph.fronts[queue.ring].running
-        if not is_barrier(packet)
+        for packet in (*case.graph.fronts[queue.ring].running, case.graph.fronts[queue.ring].released)
+        if packet and not is_barrier(packet)
     ]
     kernels = {(group.ring, group.kernel) for group in waves}
     same_kernel = [suspect for suspect in running if (suspect.queue.ring, suspect.packet.kernel) in kernels]

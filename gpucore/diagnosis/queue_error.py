@@ -55,13 +55,19 @@ def _finding(case: Case, queue: Queue, error: str | None) -> Finding:
     return Finding(
         cause=cause,
         alternatives=() if error else ("wave_exception",),
-        confidence="certain" if error else "likely",
+        confidence="certain" if error and (suspects or front.released) else "likely",
         pattern=error,
         points_at="node" if error == "preemption_error" else "job",
         summary=names.sentence(f"{names.stream(queue)} stopped: {what}") + blame,
         next_step=next_step,
         gpu=queue.gpu,
         kernel=suspects[0].kernel if suspects else None,
-        packets=tuple(names.ref(queue, packet) for packet in suspects),
-        evidence=(Evidence("queue", f"{names.stream(queue)} {reported}", evidence.candidates(suspects)),),
+        packets=tuple(names.ref(queue, packet) for packet in (*suspects, front.released) if packet),
+        evidence=(
+            Evidence(
+                "queue",
+                f"{names.stream(queue)} {reported}",
+                evidence.candidates(suspects) + evidence.released(front),
+            ),
+        ),
     )

@@ -49,10 +49,17 @@ def _kernel(case: Case, work: Work) -> Finding:
         next_step=f"{_SLOW_OR_STUCK} {advice}",
         gpu=queue.gpu,
         kernel=first.kernel,
-        packets=tuple(dict.fromkeys(names.ref(queue, p) for p in (*running, work.front.unwritten) if p)),
+        packets=tuple(
+            dict.fromkeys(
+                names.ref(queue, p) for p in (*running, work.front.unwritten, work.front.released) if p
+            )
+        ),
         signals=tuple(packet.completion_signal for packet in running if packet.completion_signal),
         threads=threads,
-        evidence=evidence.chain(case.chain(work), Evidence("queue", stands, evidence.candidates(running))),
+        evidence=evidence.chain(
+            case.chain(work),
+            Evidence("queue", stands, evidence.candidates(running) + evidence.released(work.front)),
+        ),
     )
 
 

@@ -123,4 +123,6 @@ def _quiet(case: Case) -> Verdict:
             f"No GPU work is pending and no cycle holds up {names.listing('thread', waiting)}. "
             "If the process hangs, the cause is on the host: see `--threads`.",
         )
-    return Verdict("idle", "The process is idle: no GPU work is seen pending, and no thread waits for the GPU.")
+    return Verdict(
+        "idle", "The process is idle: no GPU work is seen pending, and no thread waits for the GPU."
+    )
