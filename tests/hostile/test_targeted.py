@@ -1,0 +1,103 @@
+"""Cycles, huge counts and forged records, put into real cores by hand."""
+
+import struct
+
+import pytest
+
+from gpucore.analysis import search_for, take_survey
+from gpucore.dump.elf import PT_LOAD
+from gpucore.dump.open import open_dumps
+from gpucore.formats.event import HSA_EVENT
+from gpucore.formats.queue import AMD_QUEUE
+from tests.hostile.commands import run_all
+from tests.hostile.damage import Case, Patch
+from tests.hostile.trial import limited
+
+MEMORY_EVENT = 8
+SIGNAL_VALUE = 8
+LINK_NEXT = 24
+SDMA_TRAP = 6
+MAP_ROOT, NODE_LEFT = 16, 16
+
+
+@pytest.fixture
+def opened(victim_named, request):
+    """A victim, its host core's memory and its survey."""
+
+    def open_victim(name):
+        victim = victim_named(name)
+        dumps = open_dumps(victim.inputs.dumps)
+        image = dumps.__enter__()
+        request.addfinalizer(lambda: dumps.__exit__(None, None, None))
+        return victim, image.memory, take_survey(image, search_for(victim.inputs.sysroot, ()))
+
+    return open_victim
+
+
+def word(value):
+    return struct.pack("<Q", value)
+
+
+def report_after(victim, writes):
+    """`writes` maps addresses to bytes."""
+    patches = tuple(
+        Patch(file, segment.offset + address - segment.address, data)
+        for address, data in writes.items()
+        for file, segments in enumerate(victim.segments)
+        for segment in segments
+        if segment.type == PT_LOAD and 0 <= address - segment.address < segment.file_size
+    )
+    assert len(patches) >= len(writes)
+    with victim.damaged(Case(victim.name, patches=patches)):
+        outcome = limited(lambda: run_all(victim.inputs))
+    assert outcome.status == "done", outcome.result
+    return outcome.result
+
+
+def test_a_loader_list_that_loops(opened):
+    victim, _, survey = opened("vm-fault")
+    first, last = (site.objects[0][0] for site in (survey.code[0], survey.code[-1]))
+    assert report_after(victim, {last + LINK_NEXT: word(first)}).code_objects == victim.report.code_objects
+
+
+def test_an_allocation_tree_that_loops(opened):
+    victim, memory, survey = opened("vm-fault")
+    root = memory.u64(survey.sites.allocation_map + MAP_ROOT)
+    report = report_after(victim, {root + NODE_LEFT: word(root)})
+    assert not report.allocations
+    assert "allocations" in {gap.kind for gap in report.gaps}
+    assert (report.findings[0].cause, report.findings[0].pattern) == ("memory_fault", "unplaced")
+
+
+def test_a_write_index_far_ahead(opened):
+    victim, _, _ = opened("vm-fault")
+    queue = min(victim.report.queues, key=lambda queue: queue.slots)
+    report = report_after(victim, {queue.address + AMD_QUEUE.offsets["write_dispatch_id"]: word(2**64 - 1)})
+    assert [len(q.packets) for q in report.queues if q.ring == queue.ring] == [queue.slots]
+
+
+def test_an_sdma_ring_that_is_full_of_pending_traps(opened):
+    victim, _, survey = opened("vm-fault")
+    site, ring = survey.sites.blits[0], victim.report.sdma_rings[0]
+    writes = {site.read_index_at: word(0), site.commit_index_at - 8: word(ring.size - 8) * 2}
+    report = report_after(victim, writes | {ring.ring: word(SDMA_TRAP) * (ring.size // 8)})
+    assert not report.sdma_rings[0].packets
+    assert "ring" in {gap.kind for gap in report.gaps}
+    assert report.findings[0].cause == "memory_fault"
+
+
+@pytest.mark.parametrize("on_a_gpu", [True, False])
+def test_a_fault_record_must_name_a_gpu_of_the_process(opened, on_a_gpu):
+    victim, memory, survey = opened("idle")
+    event = next(at for at in survey.sites.error_events if memory.u32(at + 4) == MEMORY_EVENT)
+    node = victim.report.agents[0].node if on_a_gpu else 77
+    report = report_after(victim, {event + HSA_EVENT.offsets["payload"]: struct.pack("<IQII", node, 0, 1, 1)})
+    assert [finding.cause for finding in report.findings] == ["memory_fault"] * on_a_gpu
+    assert any("node 77" in gap.why for gap in report.gaps) != on_a_gpu
+
+
+@pytest.mark.parametrize(("value", "findings"), [(1 << 15, 1), (0x7F12_3456_8000, 0), (2**64 - 8, 0)])
+def test_a_stray_write_to_an_exception_signal_is_no_queue_error(opened, value, findings):
+    victim, _, survey = opened("idle")
+    report = report_after(victim, {survey.sites.queues[0].exception_signal + SIGNAL_VALUE: word(value)})
+    assert len(report.findings) == findings
