@@ -66,14 +66,15 @@ _INACTIVE_ERRORS = {
     30: "illegal_instruction",
     31: "wave_trap",
 }
-_HANDLER_FINISHED = -1
+# The runtime leaves -1 when its handler has finished; a wider value is a stray write, such as a pointer.
+_MAX_ERROR_VALUE = 1 << 40
 
 
 def exception_names(value: int) -> tuple[str, ...]:
     """The errors in the value of a queue's exception signal."""
-    return () if value == _HANDLER_FINISHED else flag_names(value, _EXCEPTIONS)
+    return flag_names(value, _EXCEPTIONS) if 0 < value < _MAX_ERROR_VALUE else ()
 
 
 def inactive_names(value: int) -> tuple[str, ...]:
     """The errors in the value of a queue's inactive signal. A request for scratch is not one."""
-    return () if value == _HANDLER_FINISHED else flag_names(value, _INACTIVE_ERRORS)
+    return flag_names(value, _INACTIVE_ERRORS) if 0 < value < _MAX_ERROR_VALUE else ()

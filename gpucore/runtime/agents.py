@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from gpucore.dump.memory import Memory, Unreadable
 from gpucore.formats import event, node
 from gpucore.formats.targets import target_name
-from gpucore.model.base import Address
+from gpucore.model.base import Address, Gap
 from gpucore.model.process import Agent, GpuError
 from gpucore.runtime.gaps import Gaps
 from gpucore.runtime.sites import AgentSite, Sites
+
+_CHECK_LOG = "The record may have been overwritten: see whether the kernel log has a GPU fault or reset."
 
 
 def read_agents(memory: Memory, sites: Sites, gaps: Gaps) -> Iterator[Agent]:
@@ -53,7 +55,11 @@ def read_gpu_errors(memory: Memory, sites: Sites, agents: Sequence[Agent], gaps:
         decode = {"memory": event.memory_fault, "hardware_exception": event.hardware_exception}.get(
             kind or ""
         )
-        if decode and (error := decode(record.payload)):
+        error = decode(record.payload) if decode else None
+        if error and gpus and None not in gpus and error.node not in gpus:
+            why = f"it names KFD node {error.node}, which is none of this process's GPUs"
+            gaps.note(Gap("error_event", "the record of a GPU error", why, _CHECK_LOG))
+        elif error:
             yield GpuError(
                 kind="memory_fault" if kind == "memory" else "hardware_exception",
                 gpu=gpus.get(error.node),

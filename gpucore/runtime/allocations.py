@@ -6,13 +6,19 @@ from functools import cache
 
 from gpucore.debuginfo.containers import map_values
 from gpucore.dump.memory import Memory, Unreadable
-from gpucore.model.base import Address
+from gpucore.model.base import Address, Gap
 from gpucore.model.process import Allocation
 from gpucore.runtime.gaps import Gaps
 from gpucore.runtime.sites import Sites
 
 _ENTRY = "<4Q"  # the address, then AllocationRegion: region, size and, from 5.5 or so, the size requested
 _REGION_WORDS = 8  # MemoryRegion's owner_ is among these
+_BROKEN = Gap(
+    "allocations",
+    "the runtime's list of allocations",
+    "its links do not add up: a thread was changing it, or it has been overwritten",
+    "Take the dump again.",
+)
 
 
 def read_allocations(
@@ -28,7 +34,10 @@ def read_allocations(
 
     allocations = []
     try:
-        for entry in (map_values(memory, sites.allocation_map) if sites.allocation_map else None) or ():
+        entries = map_values(memory, sites.allocation_map) if sites.allocation_map else []
+        if entries is None:
+            gaps.note(_BROKEN)
+        for entry in entries or ():
             address, region, size, requested = memory.unpack(_ENTRY, entry)
             inside = _first_within(used, address, size)
             allocations.append(

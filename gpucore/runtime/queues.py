@@ -17,12 +17,12 @@ from gpucore.runtime.kernels import Kernels
 from gpucore.runtime.signals import Signals
 from gpucore.runtime.sites import BlitSite, QueueSite, Sites
 
-MAX_PACKETS = 1 << 20  # in all rings together; each queue's `pending` is still right beyond that
+MAX_PACKETS = 1 << 18  # in all rings together; each queue's `pending` is still right beyond that
 
 _TOO_MANY = Gap(
     "ring",
-    "the packets of some queues",
-    f"at most {MAX_PACKETS:,} packets are decoded",
+    "the packets of some rings",
+    f"at most {MAX_PACKETS:,} packets are decoded, and {sdma_ring.MAX_PACKETS:,} of one SDMA ring",
     "Check whether the core is damaged: no real process has so many.",
 )
 _ENGINES = {1: "host_to_device", 2: "device_to_host"}  # by place in GpuAgent::blits_; xGMI ones follow
@@ -153,6 +153,8 @@ class QueueReader:
             write_index = self._memory.u64(site.commit_index_at)
             if size is None:
                 raise Unreadable(site.ring, Absence.UNMAPPED)
+            if self._room <= 0:
+                raise sdma_ring.TooManyPackets
             packets = sdma_ring.read_packets(
                 self._memory,
                 site.ring,
@@ -166,6 +168,9 @@ class QueueReader:
             )
         except Unreadable as absent:
             self._gaps.add("sdma_ring", absent)
+        except sdma_ring.TooManyPackets:
+            self._gaps.note(_TOO_MANY)
+        self._room -= len(packets)
         return SdmaRing(
             ring=Address(site.ring),
             gpu=agent.gpu if agent else None,

@@ -18,9 +18,14 @@ from gpucore.runtime.sdma_stream import Piece, pieces_before
 HISTORY = 3  # finished submissions that are listed
 MAX_UNKNOWN = 256  # submissions that are listed when no signal value says where the engine is
 MAX_RING_BYTES = 64 << 20  # ROCr's rings have 1 or 8 MiB
+MAX_PACKETS = 1 << 16  # of one ring: over 10,000 outstanding copies
 
 _VALUE = signal.SHARED_SIGNAL.offsets["value"]
 _SIGNALLING = ("poll", "atomic", "fence", "timestamp")
+
+
+class TooManyPackets(Exception):
+    """Packets are read newest first, so those within the limit would lack the one that the engine is at."""
 
 
 class _Entry(NamedTuple):
@@ -43,7 +48,7 @@ def read_packets(
     is_signal: Callable[[int], bool],
     promised: Mapping[int, int] | None = None,
 ) -> tuple[SdmaPacket, ...]:
-    """Oldest first. Raises `Unreadable` if the ring is not in the dump.
+    """Oldest first. Raises `Unreadable` if the ring is not in the dump, or `TooManyPackets`.
 
     `promised` counts, by signal, the completions that pending work elsewhere still owes. It tells a finished
     copy whose signal has been put to a new use from an unfinished one.
@@ -81,7 +86,9 @@ class _Decoder:
     def entries(self, newest_first: Iterable[Piece]) -> Iterator[_Entry]:
         decoded: dict[tuple[bytes, int, bool], tuple[dict[str, int], SdmaPacket]] = {}  # most packets repeat
         before_trap = False
-        for piece in newest_first:
+        for count, piece in enumerate(newest_first):
+            if count == MAX_PACKETS:
+                raise TooManyPackets
             key = (piece.raw, piece.part.size, before_trap)
             if key not in decoded:
                 decoded[key] = self._decode(piece, before_trap)
