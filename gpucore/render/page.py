@@ -1,5 +1,7 @@
 """Self-contained HTML pages. Each template in templates/ extends base.html."""
 
+from functools import cache
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
@@ -10,6 +12,12 @@ from gpucore.version import __version__
 
 def render_page(template: str, **values: object) -> str:
     """Every value is escaped and made inert. Templates may call `plural` and `size`."""
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> Environment:
+    """It keeps the compiled templates, which cost more than filling them in."""
     environment = Environment(
         loader=PackageLoader("gpucore.render"),
         autoescape=True,
@@ -20,7 +28,7 @@ def render_page(template: str, **values: object) -> str:
         keep_trailing_newline=True,
     )
     environment.globals.update(plural=plural, size=size, version=__version__)
-    return environment.get_template(template).render(values)
+    return environment
 
 
 def _printable(value: object) -> object:
