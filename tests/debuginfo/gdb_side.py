@@ -52,6 +52,14 @@ def describe_core(class_names):
     )
 
 
+def read_stack(process, start):
+    """The main thread's stack starts at a random offset, so its mapping can end with this page."""
+    try:
+        return process.read_memory(start, STACK_BYTES)
+    except gdb.MemoryError:
+        return process.read_memory(start, -start % 4096)
+
+
 def step(tids, count):
     """The registers and the top of the stack at each instruction that these threads run next."""
     gdb.execute("set scheduler-locking on")
@@ -61,7 +69,7 @@ def step(tids, count):
         for _ in range(count):
             frame = gdb.newest_frame()
             registers = {name: int(frame.read_register(name)) % 2**64 for name in REGISTERS}
-            stack = process.read_memory(registers["rsp"] - 128, STACK_BYTES).hex()
+            stack = read_stack(process, registers["rsp"] - 128).hex()
             states[thread.ptid[1], registers["rip"]] = [thread.ptid[1], registers, stack]
             gdb.execute("stepi", to_string=True)
     answer(list(states.values()))
