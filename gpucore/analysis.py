@@ -7,9 +7,9 @@ from pathlib import Path
 from gpucore.debuginfo.modules import Modules, Search
 from gpucore.diagnosis.verdict import diagnose
 from gpucore.dump.image import ProcessImage
+from gpucore.dump.notes import GPU_STATE_NOTE
 from gpucore.dump.open import Progress, open_dumps
 from gpucore.errors import GpucoreError
-from gpucore.formats.state_note import NOTE_KEY
 from gpucore.model.report import Report
 from gpucore.runtime.code_objects import CodeObjects
 from gpucore.runtime.kernels import Kernels
@@ -60,7 +60,7 @@ def take_survey(image: ProcessImage, search: Search, rocr: Path | None = None) -
 
 
 def read_report(image: ProcessImage, found: Survey, search: Search) -> Report:
-    if NOTE_KEY in image.notes:
+    if GPU_STATE_NOTE in image.notes:
         from gpucore.waves.gpu_side import GpuSide
 
         return diagnose(with_stored_lines(GpuSide(image, found, search).report(), found))

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from gpucore.analysis import search_for, take_survey
 from gpucore.debuginfo.modules import Modules
+from gpucore.dump.notes import GPU_STATE_NOTE
 from gpucore.dump.open import Progress, open_dumps
 from gpucore.errors import GpucoreError
-from gpucore.formats.state_note import NOTE_KEY
 from gpucore.model.address import AddressReport
 from gpucore.waves.address import Question, answer
 from gpucore.waves.gpu_side import GpuSide
@@ -25,7 +25,7 @@ def open_waves(
 ) -> Iterator[Waves]:
     search = search_for(sysroot, debug_dirs)
     with open_dumps(dumps, progress) as image:
-        if NOTE_KEY not in image.notes:
+        if GPU_STATE_NOTE not in image.notes:
             raise GpucoreError(
                 f"{dumps[0]} has no GPU state: waves are saved only for a GPU core, which ROCr writes after "
                 "a fault; add its gpucore.PID file"

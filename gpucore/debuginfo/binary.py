@@ -6,9 +6,10 @@ import zlib
 from functools import cached_property
 from pathlib import Path
 
-from gpucore.debuginfo.elf import PF_X, SHF_COMPRESSED, SHT_NOBITS, ElfError, ElfFile, string_at
+from gpucore.debuginfo.elf import ElfError, ElfFile
+from gpucore.debuginfo.symbol_table import string_at
+from gpucore.dump.elf import PF_X, SHF_COMPRESSED, SHF_EXECINSTR, SHT_NOBITS, SHT_SYMTAB
 
-SHF_EXECINSTR = 4
 _CHUNK = 1 << 20
 
 
@@ -24,6 +25,7 @@ class Binary(ElfFile):
         super().__init__(self._read_file)
         # Damage to the header tables shows here, once, so that users of a Binary need not expect it.
         self.has_dwarf = self.section(".debug_info") is not None
+        self.has_symtab = any(section.type == SHT_SYMTAB for section in self.sections)
         self.has_code = any(load.flags & PF_X and load.file_size for load in self.loads) and not any(
             section.flags & SHF_EXECINSTR and section.type == SHT_NOBITS for section in self.sections
         )

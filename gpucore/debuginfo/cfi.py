@@ -3,8 +3,9 @@
 import struct
 from bisect import bisect_right
 
-from gpucore.debuginfo.elf import PT_GNU_EH_FRAME, ElfError, ElfFile
+from gpucore.debuginfo.elf import ElfError, ElfFile
 from gpucore.debuginfo.records import Remember, UnwindEntry, UnwindRow
+from gpucore.dump.elf import PT_GNU_EH_FRAME
 
 MAX_ENTRY_BYTES = 256 << 10
 

@@ -12,13 +12,13 @@ from gpucore.debuginfo.records import (
     Expression,
     Function,
     Located,
-    Range,
     Remember,
     Scope,
     Span,
     Type,
     Variable,
 )
+from gpucore.dump.ranges import Range
 
 if TYPE_CHECKING:
     from gpucore.debuginfo.dwarf.functions import Functions

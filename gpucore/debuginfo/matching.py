@@ -3,13 +3,13 @@
 from contextlib import suppress
 
 from gpucore.debuginfo.binary import Binary
-from gpucore.debuginfo.elf import DT_DEBUG, PF_W, PF_X, PT_DYNAMIC, ElfError, dynamic_entries
-from gpucore.debuginfo.placement import EM_X86_64, Placement, is_laid_out
+from gpucore.debuginfo.elf import ElfError
+from gpucore.debuginfo.placement import Placement, is_laid_out
+from gpucore.dump.elf import DT_DEBUG, EM_X86_64, FILE_HEADER, PF_W, PF_X, PT_DYNAMIC, dynamic_entries
 from gpucore.dump.image import ProcessImage
 from gpucore.dump.memory import PAGE
 
 MAX_COMPARED_CODE = 4 << 20
-_ELF_HEADER_SIZE = 64  # strip rewrites it, so it is left out of comparisons
 
 
 def build_id_in_core(placement: Placement) -> str | None:
@@ -54,7 +54,7 @@ def _has_same_bytes(file: Binary, start: int, image: ProcessImage) -> bool:
     for load in file.loads:
         if load.flags & PF_W or (load.offset and not load.flags & PF_X):
             continue
-        skipped = 0 if load.offset else _ELF_HEADER_SIZE
+        skipped = 0 if load.offset else FILE_HEADER.size  # which strip rewrites
         size = min(load.file_size, MAX_COMPARED_CODE if load.flags & PF_X else PAGE) - skipped
         held = image.memory.read_some(start - file.base + load.address + skipped, max(size, 0))
         if held != file.read(load.offset + skipped, len(held)):

@@ -13,11 +13,12 @@ from gpucore.debuginfo.binary import Binary
 from gpucore.debuginfo.cache import Cache
 from gpucore.debuginfo.cfi import UnwindTable
 from gpucore.debuginfo.debug_info import DAMAGE, DebugInfo
-from gpucore.debuginfo.elf import SHT_SYMTAB, ElfError, ElfFile, SymbolTable
+from gpucore.debuginfo.elf import ElfError, ElfFile
 from gpucore.debuginfo.layouts import Layouts, find_layouts
 from gpucore.debuginfo.matching import build_id_in_core, is_debug_file_of, is_same_build
 from gpucore.debuginfo.placement import VDSO, Placement
 from gpucore.debuginfo.search import DELETED, Search
+from gpucore.debuginfo.symbol_table import SymbolTable
 from gpucore.dump.image import ProcessImage
 from gpucore.dump.memory import Unreadable
 
@@ -90,7 +91,7 @@ class Module:
         """The best that is known of its functions and data."""
         if self.debug_info:
             return "debug_info"
-        if any(file and _has_symtab(file) for file in (self._debug_file, self._library)):
+        if any(file and file.has_symtab for file in (self._debug_file, self._library)):
             return "symtab"
         return "exports" if self.file else "none"
 
@@ -212,7 +213,7 @@ class Module:
         )
         best = None
         for file in self._candidates(paths, library):
-            if (file.has_dwarf or (best is None and _has_symtab(file))) and self._describes(file):
+            if (file.has_dwarf or (best is None and file.has_symtab)) and self._describes(file):
                 if file.has_dwarf:
                     return file
                 best = file
@@ -245,10 +246,6 @@ class Module:
     def _warn(self, message: str) -> None:
         if message not in self._warnings:
             self._warnings.append(message)
-
-
-def _has_symtab(file: Binary) -> bool:
-    return any(section.type == SHT_SYMTAB for section in file.sections)
 
 
 def _open_all(paths: Iterable[Path]) -> Iterator[Binary]:

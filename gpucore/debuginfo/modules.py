@@ -8,9 +8,9 @@ from pathlib import Path
 from gpucore.debuginfo.binary import Binary
 from gpucore.debuginfo.elf import ElfError
 from gpucore.debuginfo.module import Module
-from gpucore.debuginfo.placement import placements, region_at
+from gpucore.debuginfo.placement import placements
 from gpucore.debuginfo.search import Search
-from gpucore.dump.image import ProcessImage, Region
+from gpucore.dump.image import ProcessImage, Region, find_region
 from gpucore.errors import GpucoreError
 
 __all__ = ["Module", "Modules", "Search"]
@@ -50,7 +50,7 @@ class Modules:
         return self._code[address]
 
     def region_at(self, address: int) -> Region | None:
-        return region_at(self._regions, address)
+        return find_region(self._regions, address)
 
     def code_pointers(self, words: tuple[int, ...]) -> list[tuple[int, Module]]:
         """The index of each word that points into a module's code, with that module."""

@@ -1,23 +1,20 @@
 """Which programs and libraries a process had loaded, and where, from its image alone."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
 from typing import NamedTuple
 
-from gpucore.debuginfo.elf import DT_DEBUG, MAGIC, PF_W, PF_X, ElfError, ElfFile
-from gpucore.debuginfo.records import Range
-from gpucore.dump.image import ProcessImage, Region
+from gpucore.debuginfo.elf import ElfError, ElfFile
+from gpucore.dump.elf import EM_X86_64, PF_W, PF_X
+from gpucore.dump.image import AT_EXECFN, AT_PHDR, AT_SYSINFO_EHDR, ProcessImage, Region, find_region
+from gpucore.dump.link_map import MAX_MODULES, MAX_SEGMENTS, linked_paths
 from gpucore.dump.memory import PAGE, Unreadable
+from gpucore.dump.ranges import Range
 
-MAX_MODULES = 8192
 MAX_MODULE_BYTES = 16 << 30
-MAX_SEGMENTS = 64
 
 VDSO = "[vdso]"
-EM_X86_64 = 62
-AT_PHDR, AT_EXECFN, AT_SYSINFO_EHDR = 3, 31, 33
 
 
 class Placement(NamedTuple):
@@ -42,7 +39,7 @@ def placements(image: ProcessImage) -> list[Placement]:
             placement = _from_header(image, region, VDSO)
         elif not named:
             placement = None if region.writable else _from_header(image, region, "")
-        elif not region.path or region.offset or region.path.startswith(("/dev/dri/", "/dev/kfd", "[")):
+        elif not region.path or region.offset or region.is_device or region.path.startswith("["):
             continue
         elif image.memory.has(region.start):
             placement = _from_header(image, region, region.path)
@@ -53,16 +50,11 @@ def placements(image: ProcessImage) -> list[Placement]:
     return found if named else _named_by_linker(image, found)
 
 
-def region_at(regions: Sequence[Region], address: int) -> Region | None:
-    index = bisect_right(regions, address, key=lambda region: region.start) - 1
-    return regions[index] if index >= 0 and address < regions[index].end else None
-
-
 def is_laid_out(elf: ElfFile, start: int, regions: Sequence[Region]) -> bool:
     """Whether this file's segments are where a loader would put them, and it is not merely mapped."""
     for load in elf.loads:
         address = start - elf.base + load.address
-        region = region_at(regions, address)
+        region = find_region(regions, address)
         if not load.file_size or region is None:
             continue
         if (
@@ -77,8 +69,6 @@ def is_laid_out(elf: ElfFile, start: int, regions: Sequence[Region]) -> bool:
 
 
 def _from_header(image: ProcessImage, region: Region, path: str) -> Placement | None:
-    if image.memory.read_some(region.start, len(MAGIC)) != MAGIC:
-        return None
     try:
         header = ElfFile.in_memory(image.memory, region.start)
         bias = region.start - header.base
@@ -120,28 +110,13 @@ def _from_regions(following: Sequence[Region]) -> Placement | None:
 
 def _named_by_linker(image: ProcessImage, found: list[Placement]) -> list[Placement]:
     """The kernel leaves out a file note that would be too large; the dynamic linker has the names too."""
-    paths: dict[int, str] = {}
+    paths = linked_paths(image.memory, image.auxv)
     program = next((p for p in found if p.start <= image.auxv.get(AT_PHDR, 0) < p.end), None)
     if program and program.header:
         with suppress(Unreadable):
             paths[program.start - program.header.base] = image.memory.c_string(image.auxv.get(AT_EXECFN, 0))
-        with suppress(Unreadable, ElfError):
-            for bias, path in _link_map(image, program.header.dynamic.get(DT_DEBUG, 0)):
-                paths[bias] = path
     return [
         p._replace(path=p.path or paths.get(p.start - p.header.base) or f"[module at {p.start:#x}]")
         for p in found
         if p.header
     ]
-
-
-def _link_map(image: ProcessImage, r_debug: int) -> Iterator[tuple[int, str]]:
-    """(load bias, path) from glibc's struct r_debug and its list of struct link_map (link.h)."""
-    node = image.memory.u64(r_debug + 8)
-    for _ in range(MAX_MODULES):
-        if not node:
-            return
-        bias, name, _, node = image.memory.unpack("<4Q", node)
-        with suppress(Unreadable):
-            if path := image.memory.c_string(name):
-                yield bias, path

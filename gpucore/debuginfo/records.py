@@ -5,8 +5,9 @@ from typing import Any, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
+from gpucore.dump.ranges import Range
+
 T = TypeVar("T")
-Range = tuple[int, int]
 Span = tuple[int, int, int]  # a range, and the id of the unit or function that covers it
 
 # By DWARF number, as in the x86-64 psABI.

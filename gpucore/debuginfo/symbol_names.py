@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 
 from gpucore.debuginfo.demangle import demangle
-from gpucore.debuginfo.elf import SymbolTable
+from gpucore.debuginfo.symbol_table import SymbolTable
 
 MAX_ALIASES = 16
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import dropwhile, islice, takewhile
 
+from gpucore.dump.image import AT_RANDOM
 from gpucore.dump.memory import PAGE, Memory, Unreadable
 
-AT_RANDOM = 25
 MAX_VARIABLES = 32_768  # Kubernetes sets seven for each service
 _AUXV_REACH = 1024
 

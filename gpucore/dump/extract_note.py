@@ -7,7 +7,7 @@ here or in the stored survey, needs a new version.
 import msgspec
 from msgspec import Struct
 
-from gpucore.dump.elf import CoreFile
+from gpucore.dump.core_file import CoreFile
 from gpucore.dump.image import Region
 from gpucore.dump.ranges import Range
 from gpucore.errors import GpucoreError

@@ -1,14 +1,6 @@
 """What a file is, in words, when it is not a core that can be read."""
 
-from gpucore.dump.elf import (
-    ELF64_LITTLE_ENDIAN,
-    ELF_MAGIC,
-    EM_AMDGPU,
-    EM_X86_64,
-    ET_CORE,
-    FILE_HEADER,
-    file_header,
-)
+from gpucore.dump.elf import ELF64_LITTLE_ENDIAN, ELF_MAGIC, EM_AMDGPU, EM_X86_64, ET_CORE, FILE_HEADER
 from gpucore.dump.streams import Stream
 from gpucore.errors import GpucoreError
 
@@ -48,7 +40,7 @@ def _elf_problem(head: bytes) -> str | None:
     if not is_elf_core(head):
         kind = "a GPU code object" if machine == EM_AMDGPU else "an ELF executable or library"
         return f"is {kind}, not a core dump; name only the core"
-    if head.startswith(ELF64_LITTLE_ENDIAN) and file_header(head).machine in (EM_X86_64, EM_AMDGPU):
+    if head.startswith(ELF64_LITTLE_ENDIAN) and machine in (EM_X86_64, EM_AMDGPU):
         return None
     return f"is a core from another architecture ({_MACHINES.get(machine, machine)}); only x86-64 can be read"
 

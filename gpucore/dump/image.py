@@ -10,6 +10,7 @@ from msgspec import Struct
 from gpucore.dump.memory import Memory
 
 RENDER_NODE, KFD = "/dev/dri/renderD", "/dev/kfd"
+AT_PHDR, AT_PHNUM, AT_RANDOM, AT_EXECFN, AT_SYSINFO_EHDR = 3, 5, 25, 31, 33  # keys of auxv
 
 
 class Region(Struct, frozen=True):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpucore.dump import notes
-from gpucore.dump.elf import CoreFile, read_core
+from gpucore.dump.core_file import CoreFile, read_core
 from gpucore.dump.environment import read_environment
 from gpucore.dump.extract_note import read_extract_note
 from gpucore.dump.identify import require_core

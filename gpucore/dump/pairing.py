@@ -7,7 +7,8 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from gpucore.dump.elf import CoreFile, Segment
+from gpucore.dump.core_file import CoreFile
+from gpucore.dump.elf import Segment
 from gpucore.dump.image import Region, find_region
 from gpucore.dump.notes import GPU_STATE_NOTE, read_identity
 from gpucore.dump.regions import read_regions

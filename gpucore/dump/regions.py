@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from gpucore.dump.elf import PF_W, PF_X, CoreFile, Segment
+from gpucore.dump.core_file import CoreFile
+from gpucore.dump.elf import PF_W, PF_X, SHF_EXECINSTR, SHF_WRITE, Segment
 from gpucore.dump.image import RENDER_NODE, Region
 from gpucore.dump.notes import read_mapped_files
-
-_SHF_WRITE, _SHF_EXECINSTR = 1, 4  # ROCr puts section flags in a GPU core's p_flags
 
 
 def read_regions(cores: Sequence[CoreFile]) -> tuple[Region, ...]:
@@ -25,8 +24,8 @@ def read_regions(cores: Sequence[CoreFile]) -> tuple[Region, ...]:
 
 def _region(load: Segment, in_gpu_core: bool) -> Region:
     end = load.address + load.memory_size
-    if in_gpu_core:
-        rights = bool(load.flags & _SHF_WRITE), bool(load.flags & _SHF_EXECINSTR)
+    if in_gpu_core:  # ROCr puts section flags in p_flags
+        rights = bool(load.flags & SHF_WRITE), bool(load.flags & SHF_EXECINSTR)
         return Region(load.address, end, *rights, RENDER_NODE)  # a GPU core holds no other mappings
     return Region(load.address, end, bool(load.flags & PF_W), bool(load.flags & PF_X))
 

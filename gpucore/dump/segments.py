@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from gpucore.dump.elf import CoreFile
+from gpucore.dump.core_file import CoreFile
 from gpucore.dump.image import Region, find_region
 from gpucore.dump.memory import Absence, Memory, Unreadable
 from gpucore.dump.ranges import Range, contains, merged

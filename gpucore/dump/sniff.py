@@ -5,7 +5,7 @@ from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
-from gpucore.dump.elf import CoreFile, read_core
+from gpucore.dump.core_file import CoreFile, read_core
 from gpucore.dump.identify import is_elf_core, require_core
 from gpucore.dump.notes import GPU_STATE_NOTE
 from gpucore.dump.streams import Stream, unwrap

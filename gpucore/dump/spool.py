@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Iterator
 
-from gpucore.dump.elf import SECTION_HEADER, declared_size, file_header, read_segments
+from gpucore.dump.core_file import declared_size, read_segments, table_end
+from gpucore.dump.elf import SECTION_HEADER, file_header
 from gpucore.dump.memory import PAGE
 from gpucore.dump.streams import CHUNK, Stream
 from gpucore.errors import GpucoreError
@@ -24,7 +25,7 @@ class Spooler:
 
     def copy(self, stream: Stream, descriptor: int) -> None:
         """Stop where the core's own headers say that it ends, whatever else the stream has to give."""
-        self._copy(stream, descriptor, file_header(stream.head).table_end, None)
+        self._copy(stream, descriptor, table_end(file_header(stream.head)), None)
         segments = read_segments(descriptor, stream.name)
         size = declared_size(segments)
         # Go on past gdb's section table, to the checksum at the end of the stream.

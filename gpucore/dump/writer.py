@@ -11,7 +11,6 @@ from gpucore.dump.image import ProcessImage
 from gpucore.dump.memory import PAGE
 from gpucore.dump.ranges import Range
 
-_EV_CURRENT = 1
 _U64 = 1 << 64
 
 
@@ -45,20 +44,12 @@ def core_bytes(
 def _file_header(count: int, end: int) -> bytes:
     extended = count >= elf.PN_XNUM
     header = elf.FileHeader(
-        ident=elf.ELF64_LITTLE_ENDIAN + bytes([_EV_CURRENT]),
         type=elf.ET_CORE,
         machine=elf.EM_X86_64,
-        version=_EV_CURRENT,
-        entry=0,
         phoff=elf.FILE_HEADER.size,
-        shoff=end if extended else 0,
-        flags=0,
-        ehsize=elf.FILE_HEADER.size,
-        phentsize=elf.PROGRAM_HEADER.size,
         phnum=min(count, elf.PN_XNUM),
-        shentsize=elf.SECTION_HEADER.size,
+        shoff=end if extended else 0,
         shnum=int(extended),
-        shstrndx=0,
     )
     return elf.FILE_HEADER.pack(*header)
 

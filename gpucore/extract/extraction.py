@@ -15,7 +15,7 @@ from gpucore.dump.image import ProcessImage
 from gpucore.dump.memory import Memory
 from gpucore.dump.notes import GPU_STATE_NOTE
 from gpucore.dump.ranges import Range, Recorder, merged, total_size
-from gpucore.dump.stacks import library_ranges, stack_ranges
+from gpucore.dump.stacks import stack_ranges
 from gpucore.dump.writer import core_bytes
 from gpucore.extract import selection
 from gpucore.files import atomic_write
@@ -72,7 +72,7 @@ def make_extract(image: ProcessImage, survey: Survey, search: Search, *, stacks:
                 selection.wave_code(code_objects, report),
             ),
             (stack_ranges(image.threads if stacks else (), image.regions, image.auxv),),
-            (library_ranges(image),),
+            (selection.library_headers(image),),
         )
     ]
     ranges = merged(chain(*purposes))

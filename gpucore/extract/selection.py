@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
-from gpucore.debuginfo.elf import PT_DYNAMIC, ElfError
-from gpucore.dump.memory import PAGE, Memory
-from gpucore.dump.ranges import Range
+from gpucore.debuginfo.elf import ElfError
+from gpucore.dump.elf import ELF_MAGIC, PT_DYNAMIC
+from gpucore.dump.image import ProcessImage
+from gpucore.dump.link_map import linked_paths
+from gpucore.dump.memory import PAGE, Memory, Unreadable
+from gpucore.dump.ranges import Range, Recorder
 from gpucore.formats import event, signal
 from gpucore.formats.save_area import HARDWARE_BYTES
 from gpucore.model.report import Report
@@ -75,6 +78,18 @@ def wave_code(code_objects: CodeObjects, report: Report) -> Iterator[Range]:
         code = maps.at(address)
         function = code and code.function(address)
         yield max(function.start if function else address, address - MAX_CODE_BYTES), address + TAIL_BYTES
+
+
+def library_headers(image: ProcessImage) -> set[Range]:
+    """What gdb needs to find the libraries: the dynamic linker's list, and each one's build id."""
+    recorder = Recorder(image.memory)
+    linked_paths(recorder, image.auxv)
+    for region in image.regions:
+        if region.path and region.offset == 0 and not region.is_device:
+            with suppress(Unreadable):
+                if image.memory.read(region.start, len(ELF_MAGIC)) == ELF_MAGIC:
+                    recorder.read(region.start, PAGE)
+    return recorder.ranges
 
 
 def tables_from_files(

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
-from gpucore.dump.elf import CoreFile
+from gpucore.dump.core_file import CoreFile
 from gpucore.dump.notes import read_identity
 from gpucore.dump.pairing import belong_together, names_disagree
 from gpucore.dump.sniff import peek

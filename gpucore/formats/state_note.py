@@ -13,7 +13,6 @@ from msgspec import Struct
 from gpucore.formats.schema import Schema, flag_names, u32, u64
 from gpucore.formats.targets import target_name
 
-NOTE_KEY = ("AMDGPU", 33)
 MAX_DEVICES = 1024
 MAX_QUEUES = 65536
 
@@ -109,7 +108,6 @@ class QueueEntry(Struct, frozen=True):
     ring: int
     read_index_address: int
     save_area: int
-    queue_id: int
     gpu_id: int
     ring_bytes: int
     type: int

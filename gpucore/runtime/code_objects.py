@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
-from gpucore.debuginfo.elf import PF_X, STT_FUNC, ElfError, ElfFile
+from gpucore.debuginfo.elf import ElfError, ElfFile
 from gpucore.debuginfo.search import Search
+from gpucore.debuginfo.symbol_table import STT_FUNC
+from gpucore.dump.elf import EM_AMDGPU, PF_X
 from gpucore.dump.memory import PAGE, Memory
 from gpucore.formats import metadata
 from gpucore.formats.targets import target_of_elf
@@ -15,7 +17,6 @@ from gpucore.model.kernels import CodeObject
 from gpucore.runtime.code_files import code_files
 from gpucore.runtime.loader import CodeSite
 
-EM_AMDGPU = 224
 _STT_AMDGPU_HSA_KERNEL = 10  # of code object version 2
 _COMPARED_CODE_BYTES = 64 << 10  # of a file with the loaded code, after the first page
 

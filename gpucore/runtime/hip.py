@@ -11,8 +11,9 @@ from contextlib import suppress
 from functools import cached_property
 
 from gpucore.debuginfo.demangle import demangle
-from gpucore.debuginfo.elf import STT_FUNC, ElfError, Symbol
+from gpucore.debuginfo.elf import ElfError
 from gpucore.debuginfo.module import Module
+from gpucore.debuginfo.symbol_table import STT_FUNC, Symbol
 from gpucore.debuginfo.unwind import StackFrame
 from gpucore.dump.memory import Memory, Unreadable
 from gpucore.runtime.static_data import find_words

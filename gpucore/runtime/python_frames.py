@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from gpucore.debuginfo.binary import Binary
 from gpucore.debuginfo.module import Module
 from gpucore.debuginfo.modules import Modules
-from gpucore.debuginfo.placement import AT_PHDR
-from gpucore.dump.image import ProcessImage
+from gpucore.dump.image import AT_PHDR, ProcessImage
 from gpucore.model.base import Gap
 from gpucore.model.threads import PythonFrame, Thread
 

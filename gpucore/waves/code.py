@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpucore.debuginfo.demangle import demangle
-from gpucore.debuginfo.elf import MAGIC, ElfError, ElfFile, SymbolTable
+from gpucore.debuginfo.elf import ElfError, ElfFile
 from gpucore.debuginfo.gpu_lines import Frame, GpuLines
+from gpucore.debuginfo.symbol_table import SymbolTable
+from gpucore.dump.elf import EM_AMDGPU
 from gpucore.dump.memory import PAGE, Memory
 from gpucore.model.waves import SourceFrame
-from gpucore.runtime.code_objects import EM_AMDGPU, CodeObjects, LoadedCode
+from gpucore.runtime.code_objects import CodeObjects, LoadedCode
 from gpucore.runtime.loader import CodeSite, find_code_objects
 from gpucore.waves.saved import GpuState
 
@@ -37,9 +39,7 @@ def code_sites(state: GpuState) -> tuple[CodeSite, ...]:
 
 def _is_code_object(memory: Memory, address: int) -> bool:
     with suppress(ElfError):
-        return (
-            memory.read_some(address, 4) == MAGIC and ElfFile.in_memory(memory, address).machine == EM_AMDGPU
-        )
+        return ElfFile.in_memory(memory, address).machine == EM_AMDGPU
     return False
 
 

@@ -3,16 +3,14 @@
 import os
 import re
 import resource
-import struct
 import subprocess
 from functools import cache
 from pathlib import Path
 
-from gpucore.debuginfo.elf import MAGIC
+from gpucore.dump import elf
 from gpucore.formats.targets import version_of
 from gpucore.model.base import Address
 from gpucore.model.waves import Instruction
-from gpucore.runtime.code_objects import EM_AMDGPU
 
 BEFORE, AFTER = 6, 2  # instructions shown on either side of the pc
 MAX_CODE_BYTES = 1 << 20  # from a function's start to the pc
@@ -22,8 +20,6 @@ TIMEOUT_SECONDS = 10
 _ROCM_LLVM = "/opt/rocm/llvm/bin"
 _TOOL = re.compile(r"llvm-objdump(?:-(\d+))?")
 _ROW = re.compile(r"^\t(.*?)\s*// ([0-9A-F]+): ([0-9A-F ]+)", re.MULTILINE)
-_ELF_HEADER = struct.Struct("<16sHHI3QI6H")
-_SECTION = struct.Struct("<II4QII2Q")
 
 
 def disassemble(code: bytes, start: int, pc: int, target: str, lanes: int) -> tuple[Instruction, ...] | None:
@@ -84,11 +80,12 @@ def _run(tool: Path, options: list[str], data: bytes) -> str:
 
 def _as_elf(code: bytes) -> bytes:
     """An object file of just this code. llvm-mc takes bare bytes, but misstates some lengths."""
-    names = b"\0.text\0"
-    names_at = _ELF_HEADER.size + 3 * _SECTION.size
-    header = _ELF_HEADER.pack(
-        MAGIC + b"\2\1\1", 1, EM_AMDGPU, 1, 0, 0, _ELF_HEADER.size, 0, 64, 0, 0, 64, 3, 1
+    names, section = b"\0.text\0", elf.SECTION_HEADER
+    header = elf.FileHeader(
+        type=elf.ET_REL, machine=elf.EM_AMDGPU, shoff=elf.FILE_HEADER.size, shnum=3, shstrndx=1
     )
-    strings = _SECTION.pack(0, 3, 0, 0, names_at, len(names), 0, 0, 1, 0)
-    text = _SECTION.pack(1, 1, 6, 0, names_at + len(names), len(code), 0, 0, 1, 0)
-    return header + bytes(_SECTION.size) + strings + text + names + code
+    names_at = header.shoff + header.shnum * section.size
+    strings = section.pack(0, elf.SHT_STRTAB, 0, 0, names_at, len(names), 0, 0, 1, 0)
+    flags = elf.SHF_ALLOC | elf.SHF_EXECINSTR
+    text = section.pack(1, elf.SHT_PROGBITS, flags, 0, names_at + len(names), len(code), 0, 0, 1, 0)
+    return elf.FILE_HEADER.pack(*header) + bytes(section.size) + strings + text + names + code

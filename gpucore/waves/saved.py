@@ -6,10 +6,11 @@ from msgspec import Struct
 
 from gpucore.dump.image import ProcessImage
 from gpucore.dump.memory import Memory, Unreadable
+from gpucore.dump.notes import GPU_STATE_NOTE
 from gpucore.errors import GpucoreError
 from gpucore.formats import save_area
 from gpucore.formats.save_area import FAMILIES, AreaHeader, BadSaveArea, Record
-from gpucore.formats.state_note import NOTE_KEY, BadNote, DeviceEntry, QueueEntry, StateNote, parse_state_note
+from gpucore.formats.state_note import BadNote, DeviceEntry, QueueEntry, StateNote, parse_state_note
 from gpucore.formats.wave_state import ASSUMED_ABI, Convention, SavedState, decode_state
 from gpucore.model.base import Gap
 from gpucore.model.waves import MEMORY_REASONS, WaveState
@@ -70,10 +71,11 @@ class GpuState(Struct, frozen=True):
 
 def read_gpu_state(image: ProcessImage, gpus_by_ring: Mapping[int, int]) -> GpuState:
     """The runtime may hide or reorder the driver's GPUs, so its numbers hold where they are known."""
-    if NOTE_KEY not in image.notes:  # then nobody suspended the queues: their save areas are empty or stale
+    # Without the note nobody suspended the queues, so their save areas are empty or stale.
+    if GPU_STATE_NOTE not in image.notes:
         return GpuState(image.memory)
     try:
-        note = parse_state_note(image.notes[NOTE_KEY])
+        note = parse_state_note(image.notes[GPU_STATE_NOTE])
     except BadNote as error:
         gap = Gap("waves", "the GPU's state", f"its note {error}", _REPORT)
         return GpuState(image.memory, gaps=(gap,))

@@ -6,7 +6,7 @@ from gpucore.debuginfo.dwarf.constants import At, Form
 from gpucore.debuginfo.dwarf.encoding import Cursor
 from gpucore.debuginfo.dwarf.units import Die, Unit
 from gpucore.debuginfo.elf import ElfError
-from gpucore.debuginfo.records import Range
+from gpucore.dump.ranges import Range
 
 MAX_ENTRIES = 1 << 17
 LAST_ADDRESS = (1 << 64) - 1

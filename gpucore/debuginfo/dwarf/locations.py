@@ -8,7 +8,8 @@ from gpucore.debuginfo.dwarf.lists import LAST_ADDRESS, locations, ranges
 from gpucore.debuginfo.dwarf.programs import decode_expression
 from gpucore.debuginfo.dwarf.types import scalar
 from gpucore.debuginfo.dwarf.units import MAX_DEPTH, Die, Dwarf
-from gpucore.debuginfo.records import CallSite, Expression, Located, Operation, Range, Variable
+from gpucore.debuginfo.records import CallSite, Expression, Located, Operation, Variable
+from gpucore.dump.ranges import Range
 
 _EVERYWHERE = ((0, LAST_ADDRESS),)
 
