@@ -7,11 +7,12 @@ from gpucore.diagnosis.case import Case
 from gpucore.model.base import holds
 from gpucore.model.findings import Evidence, Finding
 from gpucore.model.report import Report
-from gpucore.model.threads import AwaitedSignal
+from gpucore.model.threads import AwaitedSignal, Thread
 
 
 def find(case: Case) -> Iterator[Finding]:
-    sleepers = [waiter.thread for waiter in case.graph.woken]
+    woken = [waiter for waiter in case.graph.woken if not _may_be_event_loop(case, waiter.thread)]
+    sleepers = [waiter.thread for waiter in woken]
     met = [
         (thread, awaited)
         for thread in sleepers
@@ -39,7 +40,7 @@ def find(case: Case) -> Iterator[Finding]:
         next_step="Rerun with HSA_ENABLE_INTERRUPT=0. If that cures it, an interrupt was lost, or the signal "
         "was written without one: check the kernel log, and the driver and firmware versions.",
         signals=tuple(dict.fromkeys(awaited.handle for _, awaited in met)),
-        threads=case.threads_behind(case.graph.woken),
+        threads=case.threads_behind(woken),
         evidence=(Evidence(link.kind, link.text, (Evidence("signal", why),)),),
     )
 
@@ -48,6 +49,16 @@ def _was_completed(report: Report, handle: int) -> bool:
     by_kernel = any(packet.completion_signal == handle for queue in report.queues for packet in queue.packets)
     copies = (packet for ring in report.sdma_rings for packet in ring.packets if packet.completes)
     return by_kernel or any(packet.target and packet.target.signal == handle for packet in copies)
+
+
+def _may_be_event_loop(case: Case, thread: Thread) -> bool:
+    """A partial core can hide that a thread is the runtime's. That one rests while its signals are 0."""
+    signals = thread.wait.signals if thread.wait else ()
+    if len(signals) < 2 or any(awaited.condition for awaited in signals):
+        return False
+    known = (case.graph.signals.get(awaited.handle) for awaited in signals)
+    handlers_unknown = any(gap.kind == "runtime" for gap in case.report.gaps)
+    return handlers_unknown or any(signal and signal.has_handler for signal in known)
 
 
 def _is_met(awaited: AwaitedSignal, value: int | None) -> bool:

@@ -99,13 +99,21 @@ def _alternatives(case: Case, need: Need) -> tuple[Cause, ...]:
         found += [] if need.waiter.packet.header_valid else ["unpublished_packet"]
     elif isinstance(need.waiter, Waiter) and (wait := need.waiter.thread.wait) and wait.sleeping:
         found += ["lost_wakeup"] if need.value is None or need.condition is None else []
-    return tuple(found)
+    return (*found, "unfinished_copy") if _copies_unseen(case) else tuple(found)
+
+
+def _copies_unseen(case: Case) -> bool:
+    """An SDMA ring that may have work, and could not be read."""
+    rings = case.report.sdma_rings
+    return any(
+        not r.packets and (r.write_index is None or r.write_index > (r.read_index or 0)) for r in rings
+    )
 
 
 def _nothing_else_sets(case: Case, need: Need) -> bool:
     """A thread that is not blocked, another process or a timeout may yet end the wait."""
     signal = case.graph.signals.get(need.handle)
-    if need.value is None or (signal and signal.ipc):
+    if need.value is None or (signal and signal.ipc) or _copies_unseen(case):
         return False
     if isinstance(need.waiter, Waiter) and (wait := need.waiter.thread.wait) and wait.timed:
         return False

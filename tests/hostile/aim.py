@@ -11,6 +11,7 @@ from unittest.mock import patch
 from gpucore.debuginfo.binary import Binary
 from gpucore.debuginfo.dwarf.encoding import Cursor
 from gpucore.dump import elf
+from gpucore.dump.core_file import read_segments
 
 _ONLY_PASS_ON = ("dump/memory.py", "dump/segments.py", "dump/ranges.py", "debuginfo/binary.py")
 _DWARF_RECORD_BYTES = 48
@@ -66,7 +67,7 @@ def _reader():
 def segments_of(path):
     """No segments, if the file is compressed."""
     with path.open("rb") as file:
-        return elf.read_segments(file.fileno(), path.name) if file.read(4) == elf.ELF_MAGIC else []
+        return read_segments(file.fileno(), path.name) if file.read(4) == elf.ELF_MAGIC else []
 
 
 def structure(number, path):

@@ -16,6 +16,8 @@ _EXTREMES = [
 ]
 _TEXTS = (b"\x1b[2J", b"\xff\xfe", b"\n", b"/../", b"%00", b"#offset=-1&size=", b"://[", b"{}", b"\0")
 _JSON_VALUES = (None, [], {}, "", "\x1b[2J\0", -1, 10**30, "-0x1", "0x" + "f" * 40, True)
+# Aims with many fields behind few readers.
+_RICH = (f"note {OWNER}", "note AMDGPU", "aql_ring.", "sdma_stream.", "signals.", "saved.", "code_objects.")
 _WINDOW = 1 << 16  # of a large area, in which a word that is not zero is sought
 
 
@@ -48,12 +50,12 @@ def make_case(victim, seed):
         for kind, areas in victim.areas.items()
         if (areas[-1].file == len(victim.inputs.dumps)) == in_library
     ]
-    kinds += [kind for kind in kinds if kind.startswith(f"note {OWNER}")] * 8
+    kinds += [kind for kind in kinds if kind.startswith(_RICH)] * 4
     aims = random.choices(kinds, k=random.choice([1, 1, 2, 3, 6]))
     corrupter, patches = _Corrupter(victim, random), []
     for kind in aims:
         area = random.choice(victim.areas[kind])
-        for _ in range(random.choice([1, 1, 2, 4, 12])):
+        for _ in range(random.choice([1, 1, 2, 4, 12, 40])):
             patches.append(corrupter.patch(kind, area))
             area = random.choice([area, random.choice(victim.areas[kind])])
     cut = Cut(area.file, area.offset + random.randrange(area.size)) if random.random() < 0.06 else None
@@ -71,7 +73,7 @@ class _Corrupter:
             return Patch(area.file, area.offset, self._other_json(self._victim.read(*area)))
         offset = self._word_in(area)
         how = random.choice(
-            [self._flip, self._extreme, self._extreme, self._nudge, self._pointer, self._cycle, self._run]
+            [self._flip, self._opcode, self._extreme, self._nudge, self._pointer, self._cycle, self._run]
         )
         shift, data = how(area, offset)
         return Patch(area.file, offset + shift, data)
@@ -90,6 +92,11 @@ class _Corrupter:
     def _flip(self, area, offset):
         shift = self._random.randrange(8)
         return shift, bytes([self._value(area, offset + shift, 1) ^ 1 << self._random.randrange(8)])
+
+    def _opcode(self, area, offset):
+        """Types, kinds and operations are small numbers, mostly at the start of a record."""
+        shift = self._random.choice([0, 1, 2, 4, -(offset - area.offset) % 64])
+        return shift, bytes([self._random.randrange(self._random.choice([6, 20]))])
 
     def _extreme(self, area, offset):
         size = self._random.choice([1, 2, 4, 4, 8, 8])

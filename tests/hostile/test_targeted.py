@@ -17,6 +17,7 @@ MEMORY_EVENT = 8
 SIGNAL_VALUE = 8
 LINK_NEXT = 24
 SDMA_TRAP = 6
+THREAD_BYTES = 0x700  # of glibc's struct pthread, which says where a thread started
 MAP_ROOT, NODE_LEFT = 16, 16
 
 
@@ -67,6 +68,26 @@ def test_an_allocation_tree_that_loops(opened):
     assert not report.allocations
     assert "allocations" in {gap.kind for gap in report.gaps}
     assert (report.findings[0].cause, report.findings[0].pattern) == ("memory_fault", "unplaced")
+
+
+def test_a_signal_is_no_sure_orphan_while_an_sdma_ring_is_unread(opened):
+    victim, _, survey = opened("sdma-orphan")
+    busy = {ring.ring for ring in victim.report.sdma_rings if ring.packets}
+    writes = {site.commit_index_at: word(1 << 16) for site in survey.sites.blits if site.ring in busy}
+    writes |= {at - 8: data for at, data in writes.items()}
+    writes |= dict.fromkeys(busy, b"\xff" * (1 << 16))
+    (finding,) = report_after(victim, writes).findings
+    assert (finding.cause, finding.confidence) == ("orphan_signal", "possible")
+    assert "unfinished_copy" in finding.alternatives
+
+
+def test_unrecognised_event_threads_have_lost_no_wakeup(victim_named):
+    victim = victim_named("idle")
+    with open_dumps(victim.inputs.dumps) as image:
+        control_blocks = {thread.registers["fs_base"]: bytes(THREAD_BYTES) for thread in image.threads}
+    report = report_after(victim, control_blocks)
+    assert {thread.role for thread in report.threads} == {"application"}
+    assert not report.findings
 
 
 def test_a_write_index_far_ahead(opened):

@@ -1,6 +1,7 @@
 """Runs work in a child with limits, which is the only way to survive a loop or a crash inside C code."""
 
 import faulthandler
+import gc
 import multiprocessing
 import resource
 import signal
@@ -48,6 +49,7 @@ def _child(work, cpu_seconds, writer, last_words):
     )
     resource.setrlimit(resource.RLIMIT_AS, (size + MEMORY_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.freeze()  # or a collection would copy every page of the parent
     faulthandler.enable(last_words)
     faulthandler.register(signal.SIGPROF, last_words, chain=True)
     signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
