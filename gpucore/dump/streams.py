@@ -121,22 +121,22 @@ def _bzip2(source: Any) -> Iterator[bytes]:
 
 def _apport(source: Stream) -> Iterator[bytes]:
     """The CoreDump field of an apport report: indented lines of base64, which hold a compressed core."""
-    lines = iter(partial(io.BufferedReader(source).readline, CHUNK), b"")
-    if not any(line.rstrip() == b"CoreDump: base64" for line in lines):
+    lines = iter(partial(io.TextIOWrapper(io.BufferedReader(source), "latin-1").readline, CHUNK), "")
+    if not any(line.rstrip() == "CoreDump: base64" for line in lines):
         raise GpucoreError(
             f"{source.name} is an apport report without a core in it; look in /var/lib/apport/coredump"
         )
-    at_line_start, left_over = True, b""
+    at_line_start, left_over = True, ""
     for line in lines:
         if at_line_start and not line[:1].isspace():
             return
-        at_line_start = line.endswith(b"\n")
+        at_line_start = line.endswith("\n")
         text = left_over + line.strip()
         whole = len(text) - len(text) % 4
         left_over = text[whole:]
         try:
             yield binascii.a2b_base64(text[:whole])
-        except binascii.Error as error:
+        except ValueError as error:
             raise GpucoreError(f"{source.name} has a damaged CoreDump field; copy it again") from error
 
 

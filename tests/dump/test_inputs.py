@@ -78,6 +78,7 @@ FORMS = COMPRESSORS | {
     "nested": lambda data: gzip.compress(zstandard.compress(data)),
     "apport": apport,
     "apport-crlf": lambda data: apport(data).replace(b"\n", b"\r\n"),
+    "apport-cr": lambda data: apport(data).replace(b"\n", b"\r"),
     "apport-one-line": lambda data: apport(data, lambda core: gzip.compress(core, 0), 1 << 30),
     "apport-zstd": lambda data: apport(data, zstandard.compress),
     "apport-compressed": lambda data: gzip.compress(apport(data)),
