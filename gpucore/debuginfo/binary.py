@@ -19,7 +19,7 @@ class Binary(ElfFile):
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._status = path.stat()
+            self.status = path.stat()
         except OSError as error:
             raise ElfError(error.strerror) from error
         super().__init__(self._read_file)
@@ -29,7 +29,8 @@ class Binary(ElfFile):
         self.has_code = any(load.flags & PF_X and load.file_size for load in self.loads) and not any(
             section.flags & SHF_EXECINSTR and section.type == SHT_NOBITS for section in self.sections
         )
-        self.identity = self._identity()
+        origin = self.build_id or f"{self.status.st_dev}.{self.status.st_ino}.{self.status.st_ctime_ns}"
+        self.stamp = f"{origin}-{self.status.st_size}-{self.status.st_mtime_ns}"  # changes if it is rewritten
 
     def view(self, name: str) -> memoryview:
         """Unless the section is compressed, only the pages in use are read."""
@@ -50,15 +51,9 @@ class Binary(ElfFile):
     def checksum(self) -> bytes:
         """As a .gnu_debuglink section records it."""
         crc = 0
-        for offset in range(0, self._status.st_size, _CHUNK):
+        for offset in range(0, self.status.st_size, _CHUNK):
             crc = zlib.crc32(self._read_file(offset, _CHUNK), crc)
         return crc.to_bytes(4, "little")
-
-    def _identity(self) -> str:
-        # Stripped, compressed and damaged copies share a build id, so that alone is not enough.
-        status = self._status
-        origin = self.build_id or f"{status.st_dev}.{status.st_ino}.{status.st_ctime_ns}"
-        return f"{origin}-{status.st_size}-{status.st_mtime_ns}"
 
     @cached_property
     def _mapping(self) -> memoryview:
@@ -70,7 +65,7 @@ class Binary(ElfFile):
 
     def _read_file(self, offset: int, size: int) -> bytes:
         # Going by the recorded size also keeps us out of /proc, whose files have none and may block.
-        size = min(size, self._status.st_size - offset)
+        size = min(size, self.status.st_size - offset)
         if size <= 0:
             return b""
         try:

@@ -9,12 +9,14 @@ from typing import Any, TypeVar
 import platformdirs
 from msgspec import DecodeError, Raw, msgpack
 
+from gpucore.debuginfo.binary import Binary
 from gpucore.files import atomic_write
 from gpucore.version import __version__
 
-FORMAT = 3  # raise it whenever a cached record, or the way one is worked out, changes
-MAX_FILES = 512
+FORMAT = 4  # between releases, raise it when a cached record, or the way one is worked out, changes
+MAX_FILES = 1024
 MAX_FILE_BYTES = 32 << 20
+MAX_SUMMED_BYTES = 128 << 20  # reading all of a larger library would cost more than it saves
 
 T = TypeVar("T")
 
@@ -64,6 +66,22 @@ class Cache:
                 if data.startswith(self._header(body)):
                     return msgpack.decode(body, type=dict[str, Raw])
         return {}
+
+
+def cache_of(*files: Binary | None) -> Cache:
+    """The one for answers from just these files, or from copies of them."""
+    identities = {file: _identity(file) for file in set(files) if file}
+    return Cache("+".join(identities[file] if file else "" for file in files))
+
+
+def _identity(file: Binary) -> str:
+    """Stripped, compressed and damaged copies share a build id, so the checksum is part of it."""
+    if file.status.st_size > MAX_SUMMED_BYTES:
+        return file.stamp
+    sums = Cache(file.stamp)
+    checksum = sums.get("checksum", bytes, lambda: file.checksum)
+    sums.flush()
+    return f"{file.build_id}-{file.status.st_size}-{checksum.hex()}"
 
 
 def _prune(folder: Path) -> None:

@@ -3,8 +3,9 @@
 import struct
 from bisect import bisect_right
 
+from gpucore.debuginfo.answers import Answers
 from gpucore.debuginfo.elf import ElfError, ElfFile
-from gpucore.debuginfo.records import Remember, UnwindEntry, UnwindRow
+from gpucore.debuginfo.records import UnwindEntry, UnwindRow
 from gpucore.dump.elf import PT_GNU_EH_FRAME
 
 MAX_ENTRY_BYTES = 256 << 10
@@ -16,7 +17,7 @@ _INDEX_FORMAT = b"\x01\x1b\x03\x3b"
 class UnwindTable:
     """Addresses lack the load bias. The constructor raises `ElfError` if the file has no index."""
 
-    def __init__(self, file: ElfFile, remember: Remember) -> None:
+    def __init__(self, file: ElfFile, answers: Answers) -> None:
         segment = file.segment(PT_GNU_EH_FRAME)
         if segment is None or file.read_address(segment.address, 4) != _INDEX_FORMAT:
             raise ElfError("no index of unwind entries")
@@ -25,7 +26,7 @@ class UnwindTable:
         self._starts, self._entries = index[::2], index[1::2]
         self._origin = segment.address
         self._file = file
-        self._remember = remember
+        self._answers = answers
         self._rows: dict[int, tuple[UnwindEntry, UnwindRow] | None] = {}
 
     def entry(self, address: int) -> UnwindEntry | None:
@@ -33,7 +34,7 @@ class UnwindTable:
         if position < 0:
             return None
         place = self._origin + self._entries[position]
-        entry = self._remember(f"unwind {place}", UnwindEntry, lambda: self._read(place))
+        entry = self._answers.get(f"unwind {place}", UnwindEntry, lambda: self._read(place))
         return entry if entry and entry.start <= address < entry.end else None
 
     def row(self, address: int) -> tuple[UnwindEntry, UnwindRow] | None:

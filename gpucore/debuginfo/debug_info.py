@@ -1,23 +1,12 @@
-"""Questions to one library's DWARF. Its readers are imported and run only for an answer not yet cached."""
+"""Questions to one file's DWARF. Its readers are imported and run only for an answer not yet cached."""
 
-import struct
 from bisect import bisect_right
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpucore.debuginfo.binary import Binary
-from gpucore.debuginfo.elf import ElfError, ElfFile
-from gpucore.debuginfo.records import (
-    CallSite,
-    Expression,
-    Function,
-    Located,
-    Remember,
-    Scope,
-    Span,
-    Type,
-    Variable,
-)
+from gpucore.debuginfo.answers import Answers
+from gpucore.debuginfo.elf import ElfFile
+from gpucore.debuginfo.records import CallSite, Expression, Function, Located, Scope, Span, Type, Variable
 from gpucore.dump.ranges import Range
 
 if TYPE_CHECKING:
@@ -26,10 +15,14 @@ if TYPE_CHECKING:
     from gpucore.debuginfo.dwarf.types import Types
     from gpucore.debuginfo.dwarf.units import Dwarf
 
-# How damaged tables show in readers that, for speed, do not check each index before they use it.
-DAMAGE = (ElfError, LookupError, struct.error, OverflowError)
-
 Placed = list[tuple[Variable, Expression]]
+
+
+class Location(NamedTuple):
+    function: str | None = None  # qualified, without parameters
+    file: str | None = None
+    line: int | None = None
+    inlined: bool = False
 
 
 class Place(NamedTuple):
@@ -44,10 +37,10 @@ class Place(NamedTuple):
 class DebugInfo:
     """Addresses lack the load bias. Answers cover whole functions, so that they serve other cores too."""
 
-    def __init__(self, file: ElfFile, alt: Binary | None, remember: Remember) -> None:
+    def __init__(self, file: ElfFile, alt: ElfFile | None, answers: Answers) -> None:
         self._file = file
-        self.alt = alt
-        self._remember = remember
+        self._alt = alt
+        self._remember = answers.get
         self._variables: dict[tuple[int, frozenset[str]], list[tuple[str | None, Placed]]] = {}
         self._places: dict[int, Place | None] = {}
 
@@ -74,14 +67,16 @@ class DebugInfo:
             self._places[address] = _place(function, address) if function else None
         return self._places[address]
 
-    def line(self, address: int) -> tuple[str | None, int | None]:
-        """File and line where DWARF has no function: in a thunk, or one that gcc merged with its twin."""
-        if (unit := self._unit_at(address)) is None:
-            return None, None
-        found = self._remember(
-            f"line {address}", tuple[str, int] | None, lambda: self._functions.line(unit, address)
-        )
-        return found or (None, None)
+    def locations(self, address: int) -> list[Location]:
+        """Innermost first, and never empty: the last is the real function, any before it were inlined."""
+        if (place := self.place(address)) is None:
+            return [Location(None, *self._line(address))]
+        *inlined, own = place.scopes
+        locations, file, line = [], place.file, place.line
+        for scope in inlined:
+            locations.append(Location(scope.name, file, line, inlined=True))
+            file, line = scope.call_file if scope.call_line else None, scope.call_line
+        return [*locations, Location(own.name, file, line)]
 
     def variables_at(self, address: int, names: frozenset[str]) -> list[tuple[str | None, Placed]]:
         """For each scope at an address, its name, and where its variables of these names are just there."""
@@ -99,6 +94,15 @@ class DebugInfo:
         own = function.scopes[0].id
         return self._remember(f"calls {own}", list[CallSite], lambda: self._locations.call_sites(own)) or []
 
+    def _line(self, address: int) -> tuple[str | None, int | None]:
+        """Where DWARF has no function: in a thunk, a merged twin, or code built with -gline-tables-only."""
+        if (unit := self._unit_at(address)) is None:
+            return None, None
+        found = self._remember(
+            f"line {address}", tuple[str, int] | None, lambda: self._functions.line(unit, address)
+        )
+        return found or (None, None)
+
     def _placed(self, scope: Scope, address: int, names: frozenset[str]) -> Placed:
         key = f"variables {scope.id} {' '.join(sorted(names))}"
         declared = self._remember(key, list[Variable], lambda: self._locations.variables(scope.id, names))
@@ -113,7 +117,7 @@ class DebugInfo:
     def _dwarf(self) -> "Dwarf":
         from gpucore.debuginfo.dwarf.units import Dwarf
 
-        return Dwarf(self._file, self.alt)
+        return Dwarf(self._file, self._alt)
 
     @cached_property
     def _types(self) -> "Types":

@@ -1,30 +1,13 @@
 """The function, file and line of a frame."""
 
-from typing import NamedTuple
-
+from gpucore.debuginfo.debug_info import Location
 from gpucore.debuginfo.unwind import StackFrame
 
 
-class Location(NamedTuple):
-    function: str | None = None  # qualified, without parameters
-    file: str | None = None
-    line: int | None = None
-    inlined: bool = False
-
-
 def describe(frame: StackFrame) -> list[Location]:
-    """Innermost first, and never empty: the last is the real function, any before it were inlined into it."""
-    module = frame.module
+    """As `DebugInfo.locations`, with the symbol table's name where DWARF has none."""
+    module, pc = frame.module, frame.lookup_pc
     if module is None:
         return [Location()]
-    pc, info = frame.lookup_pc, module.debug_info
-    if info is None:
-        return [Location(module.function_name(pc))]
-    if (place := info.place(pc - module.bias)) is None:
-        return [Location(module.function_name(pc), *info.line(pc - module.bias))]
-    *inlined, own = place.scopes
-    locations, file, line = [], place.file, place.line
-    for scope in inlined:
-        locations.append(Location(scope.name, file, line, inlined=True))
-        file, line = scope.call_file if scope.call_line else None, scope.call_line
-    return [*locations, Location(own.name or module.function_name(pc), file, line)]
+    *inlined, own = module.debug_info.locations(pc - module.bias) if module.debug_info else [Location()]
+    return [*inlined, own if own.function else own._replace(function=module.function_name(pc))]

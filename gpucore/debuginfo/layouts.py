@@ -12,7 +12,6 @@ MAX_BASES = 256  # base classes and anonymous members looked through for one nam
 class Member(NamedTuple):
     offset: int
     size: int | None
-    type_name: str
     layout: "Layout"
 
 
@@ -39,14 +38,6 @@ class Layout:
         member = self.member(path)
         return member.offset if member else None
 
-    def base_offset(self, name: str) -> int | None:
-        """Of a direct or indirect base class, by its qualified name."""
-        bases = ((at, Layout(self._info, field.type)) for at, field in self._fields() if field.inherited)
-        return next((at for at, base in bases if base.name == name), None)
-
-    def member_names(self) -> list[str]:
-        return [field.name for _, field in self._fields() if field.name]
-
     @property
     def element(self) -> "Layout | None":
         """What a pointer points to, or an array or vector holds; for a map, its `first` and `second`."""
@@ -67,7 +58,7 @@ class Layout:
             if found is None:
                 return None
             offset, layout = offset + found[0], Layout(self._info, found[1].type)
-        return Member(offset, layout.size, layout.name, layout)
+        return Member(offset, layout.size, layout)
 
     def _fields(self) -> Iterator[tuple[int, Field]]:
         """Its own fields first, as they hide inherited ones of the same name."""

@@ -1,7 +1,5 @@
 """Whether a file on disk is the very build that a process had loaded."""
 
-from contextlib import suppress
-
 from gpucore.debuginfo.binary import Binary
 from gpucore.debuginfo.elf import ElfError
 from gpucore.debuginfo.placement import Placement, is_laid_out
@@ -12,16 +10,10 @@ from gpucore.dump.memory import PAGE
 MAX_COMPARED_CODE = 4 << 20
 
 
-def build_id_in_core(placement: Placement) -> str | None:
-    with suppress(ElfError):
-        return placement.header.build_id if placement.header else None
-    return None
-
-
 def is_same_build(file: Binary, placement: Placement, image: ProcessImage) -> bool:
     """By build id; where the core shows none, by everything that it does hold of the library."""
-    if wanted := build_id_in_core(placement):
-        return file.build_id == wanted
+    if placement.build_id:
+        return file.build_id == placement.build_id
     try:
         if file.machine != EM_X86_64 or not _has_same_segments(file, placement, image):
             return False
@@ -31,6 +23,13 @@ def is_same_build(file: Binary, placement: Placement, image: ProcessImage) -> bo
         )
     except ElfError:
         return False
+
+
+def difference(file: Binary, placement: Placement) -> str:
+    """Why a file is not the same build."""
+    if placement.build_id:
+        return f"its build id is {file.build_id or 'missing'}, and the core's is {placement.build_id}"
+    return f"it differs from what the core holds of {placement.name}, which shows no build id"
 
 
 def is_debug_file_of(file: Binary, library: Binary) -> bool:

@@ -64,14 +64,7 @@ class Modules:
         return next((module for module in self._modules if module.matches(file)), None)
 
     def use_file(self, module: Module, path: Path) -> None:
-        """Use a file that the user named: the library, stripped or not, or its separate debug file."""
-        file = _open(path)
-        if not module.matches(file):
-            raise GpucoreError(
-                f"{path} is another build: {module.difference(file)}; "
-                "give the file that the process had loaded, or none"
-            )
-        module.use(file)
+        module.use(_open(path))
 
     @cached_property
     def _code_granules(self) -> set[int]:

@@ -6,6 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from gpucore.debuginfo.elf import ElfError, ElfFile
+from gpucore.debuginfo.search import DELETED
 from gpucore.dump.elf import EM_X86_64, PF_W, PF_X
 from gpucore.dump.image import AT_EXECFN, AT_PHDR, AT_SYSINFO_EHDR, ProcessImage, Region, find_region
 from gpucore.dump.link_map import MAX_MODULES, MAX_SEGMENTS, linked_paths
@@ -25,6 +26,20 @@ class Placement(NamedTuple):
     writable: tuple[Range, ...]
     header: ElfFile | None  # the image in the core, if its first page was dumped
 
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def is_file(self) -> bool:
+        return not self.path.startswith("[")
+
+    @property
+    def build_id(self) -> str | None:
+        with suppress(ElfError):
+            return self.header.build_id if self.header else None
+        return None
+
 
 def placements(image: ProcessImage) -> list[Placement]:
     """Sorted by address, and not overlapping."""
@@ -42,7 +57,7 @@ def placements(image: ProcessImage) -> list[Placement]:
         elif not region.path or region.offset or region.is_device or region.path.startswith("["):
             continue
         elif image.memory.has(region.start):
-            placement = _from_header(image, region, region.path)
+            placement = _from_header(image, region, region.path.removesuffix(DELETED))
         else:
             placement = _from_regions(image.regions[index : index + MAX_SEGMENTS])
         if placement:
@@ -103,9 +118,8 @@ def _from_regions(following: Sequence[Region]) -> Placement | None:
     for bss in following[len(own) : len(own) + 1]:
         if bss.start == own[-1].end and bss.writable and not bss.path:
             writable.append((bss.start, bss.end))
-    return Placement(
-        first.path or "", first.start, max(own[-1].end, writable[-1][1]), executable, tuple(writable), None
-    )
+    path, end = (first.path or "").removesuffix(DELETED), max(own[-1].end, writable[-1][1])
+    return Placement(path, first.start, end, executable, tuple(writable), None)
 
 
 def _named_by_linker(image: ProcessImage, found: list[Placement]) -> list[Placement]:

@@ -1,21 +1,15 @@
 """What is read from unwind tables and DWARF, in the form that is cached. Addresses lack the load bias."""
 
-from collections.abc import Callable
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Literal
 
 from msgspec import Struct
 
 from gpucore.dump.ranges import Range
 
-T = TypeVar("T")
 Span = tuple[int, int, int]  # a range, and the id of the unit or function that covers it
 
 # By DWARF number, as in the x86-64 psABI.
 REGISTERS = ("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", *(f"r{n}" for n in range(8, 16)), "rip")
-
-
-class Remember(Protocol):
-    def __call__(self, key: str, kind: Any, compute: Callable[[], T]) -> T | None: ...
 
 
 class Record(Struct, frozen=True, array_like=True):
@@ -60,7 +54,6 @@ class Field(Record, frozen=True):
     name: str  # empty for a base class and an anonymous union or struct
     offset: int
     type: int
-    inherited: bool
 
 
 class Type(Record, frozen=True):

@@ -19,14 +19,17 @@ DELETED = " (deleted)"
 
 
 class Search:
-    """Recorded paths are looked up under `sysroot` only. `debug_dirs` and `given` files are the user's."""
+    """Recorded paths are looked up under `sysroot` only. `debug_dirs` are folders of this machine."""
 
-    def __init__(
-        self, sysroot: Path | None = None, debug_dirs: tuple[Path, ...] = (), given: tuple[Path, ...] = ()
-    ) -> None:
-        self.sysroot = sysroot and sysroot.resolve()
+    def __init__(self, sysroot: Path | None = None, debug_dirs: tuple[Path, ...] = ()) -> None:
+        self.sysroot = sysroot and sysroot.absolute()  # not resolved: /proc/PID/root reads as a link to /
         self.debug_dirs = debug_dirs
-        self.given = given
+
+    def for_process(self, root: Path) -> "Search":
+        """A running process's own files, and this machine's debug files; unless a sysroot was given."""
+        if self.sysroot:
+            return self
+        return Search(root, (*self.debug_dirs, Path(SYSTEM_DEBUG_DIR), _debuginfod_cache()))
 
     def resolve(self, recorded: str) -> Path | None:
         """The regular file that the process knew by this path."""
@@ -35,7 +38,6 @@ class Search:
 
     def libraries(self, recorded: str, build_id: str | None) -> Iterator[Path]:
         """Files that may be this library or program, the likeliest first."""
-        yield from filter(_is_file, self.given)
         yield from self._resolve_all(recorded)
         yield from self._by_build_id(build_id, "", "executable")
         yield from self._namesakes(recorded)
@@ -45,7 +47,6 @@ class Search:
         self, recorded: str, build_id: str | None, link: str, library: Path | None
     ) -> Iterator[Path]:
         """Files that may hold its debug information. `link` is the name in its .gnu_debuglink, if any."""
-        yield from filter(_is_file, self.given)
         yield from self._by_build_id(build_id, ".debug", "debuginfo")
         if link := PurePosixPath(link).name:
             folder = PurePosixPath(recorded).parent
@@ -58,7 +59,6 @@ class Search:
 
     def alt_files(self, link: str, build_id: str, debug_file: Path) -> Iterator[Path]:
         """Files that may be the one into which dwz moved what several debug files share."""
-        yield from filter(_is_file, self.given)
         yield from self._resolve_all(link) if link.startswith("/") else self._beside(debug_file, link)
         yield from self._by_build_id(build_id, ".debug", "debuginfo")
         yield from self._beside(debug_file, PurePosixPath(link).name)
@@ -79,11 +79,11 @@ class Search:
     def _beside(self, file: Path | None, relative: str) -> Iterator[Path]:
         if file is None:
             return
-        folder = Path(os.path.realpath(file)).parent
-        if self.sysroot and folder.is_relative_to(self.sysroot):
-            yield from self._resolve_all(f"/{folder.relative_to(self.sysroot)}/{relative}")
-        elif _is_file(folder / relative):
-            yield folder / relative
+        file, root = file.absolute(), self.sysroot
+        if root and file.is_relative_to(root) and (real := self.resolve(str(file.relative_to(root)))):
+            yield from self._resolve_all(f"/{real.parent.relative_to(root)}/{relative}")
+        else:
+            yield from filter(_is_file, [Path(os.path.realpath(file)).parent / relative])
 
     def _by_build_id(self, build_id: str | None, suffix: str, debuginfod_name: str) -> Iterator[Path]:
         if not build_id:
@@ -95,10 +95,7 @@ class Search:
             yield from filter(_is_file, places)
         yield from self._resolve_all(f"{SYSTEM_DEBUG_DIR}/{linked}", f"/usr/lib/{linked}")
         if not self.sysroot:
-            cache = os.environ.get("DEBUGINFOD_CACHE_PATH") or platformdirs.user_cache_dir(
-                "debuginfod_client"
-            )
-            yield from filter(_is_file, [Path(cache, downloaded)])
+            yield from filter(_is_file, [_debuginfod_cache() / downloaded])
 
     def _namesakes(self, recorded: str) -> Iterator[Path]:
         return filter(_is_file, self._debug_dir_files.get(_stem(recorded), [])[:MAX_NAMESAKES])
@@ -122,6 +119,10 @@ class Search:
         return by_stem
 
 
+def _debuginfod_cache() -> Path:
+    return Path(os.environ.get("DEBUGINFOD_CACHE_PATH") or platformdirs.user_cache_dir("debuginfod_client"))
+
+
 def _stem(path: str) -> str:
     """A file's name less its versions, its suffixes, and the hash that auditwheel adds in a wheel."""
     name = path.removesuffix(DELETED).rpartition("/")[2]
@@ -139,6 +140,8 @@ def _inside(root: Path, recorded: str) -> Path | None:
     pending = recorded.split("/")[::-1]
     while pending:
         name = pending.pop()
+        if name in ("", "."):
+            continue
         if name == "..":
             current = current if current == root else current.parent
         elif os.path.islink(current / name):  # noqa: PTH114

@@ -27,9 +27,7 @@ class StackFrame(Struct):
     sp: int
     registers: Mapping[str, int]  # only those that are known here: further out, the callee-saved ones at most
     module: Module | None
-    interrupted: bool = (
-        False  # stopped at `pc` (the innermost frame, or by a signal), not in a call before it
-    )
+    interrupted: bool = False  # stopped at `pc`, as the innermost frame or by a signal, and not in a call
     guessed: bool = False  # it, or a frame further in, was found by scanning; it may be left from an old call
     cfa: int | None = None
     function_start: int | None = None

@@ -21,7 +21,6 @@ _POPS_AND_RETURN = (b"\x5b", b"\x5d", b"\x41\x5c", b"\x41\x5d", b"\x41\x5e", b"\
 class ScopeVariables(NamedTuple):
     function: str | None  # as `describe` names it
     values: dict[str, int | None]  # each wanted name that this function has; signed if its type is
-    addresses: dict[str, int]  # of those that are in memory, which is how to get at an aggregate
 
 
 def variables(frame: StackFrame, names: Iterable[str]) -> list[ScopeVariables]:
@@ -32,16 +31,12 @@ def variables(frame: StackFrame, names: Iterable[str]) -> list[ScopeVariables]:
     machine = _machine_for(frame, iter(range(MAX_CALLS)))
     if machine is None:
         return []
-    found = []
-    for function, placed in machine.info.variables_at(machine.address, frozenset(names)):
-        result = ScopeVariables(function, {}, {})
-        for variable, expression in placed:
-            try:
-                _evaluate(variable, expression, machine, result)
-            except Unknown:
-                result.values[variable.name] = None
-        found.append(result)
-    return found
+    return [
+        ScopeVariables(
+            function, {variable.name: _value(variable, where, machine) for variable, where in placed}
+        )
+        for function, placed in machine.info.variables_at(machine.address, frozenset(names))
+    ]
 
 
 class _FunctionMachine(Machine):
@@ -132,15 +127,15 @@ def _trusted_registers(frame: StackFrame, module: Module) -> Mapping[str, int]:
     return frame.registers
 
 
-def _evaluate(variable: Variable, expression: Expression, machine: Machine, result: ScopeVariables) -> None:
+def _value(variable: Variable, expression: Expression, machine: Machine) -> int | None:
     size = variable.size or 0
+    if not 0 < size <= 8:
+        return None
     if expression and expression[-1].name == "piece" and expression[-1].operands == (size,):
         expression = expression[:-1]
-    kind, value = machine.locate(expression)
-    if kind == "address":
-        result.addresses[variable.name] = value
-        value = machine.load(value, size)
-    if not 0 < size <= 8:
-        raise Unknown
-    value &= (1 << 8 * size) - 1
-    result.values[variable.name] = signed(value, size) if variable.signed else value
+    try:
+        kind, found = machine.locate(expression)
+        value = machine.load(found, size) if kind == "address" else found & (1 << 8 * size) - 1
+    except Unknown:
+        return None
+    return signed(value, size) if variable.signed else value

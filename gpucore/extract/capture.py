@@ -33,8 +33,7 @@ class Capture(Struct, frozen=True):
 def capture(pid: int, search: Search, rocr: Path | None, *, stacks: bool, again: float | None) -> Capture:
     """With `again`, the extract is that of a second snapshot so many seconds later."""
     with open_process(pid) as process:
-        search = search if search.sysroot else _ProcessFiles(process.root, search.debug_dirs)
-        capturer = _Capturer(process, search, rocr, stacks)
+        capturer = _Capturer(process, search.for_process(process.root), rocr, stacks)
         first = capturer.extract()
         if again is None:
             return Capture(first, capturer.stops, None)
@@ -58,17 +57,6 @@ def _noted(extract: Extract, warning: str) -> Extract:
         image=replace(image, warnings=(*image.warnings, warning)),
         report=replace(report, warnings=(*report.warnings, warning)),
     )
-
-
-class _ProcessFiles(Search):
-    """A container's own files first, then this machine's, where the debug packages may be."""
-
-    def __init__(self, root: Path, debug_dirs: tuple[Path, ...]) -> None:
-        super().__init__(None, debug_dirs)
-        self._root = root
-
-    def resolve(self, recorded: str) -> Path | None:
-        return super().resolve(f"{self._root}/{recorded}") or super().resolve(recorded)
 
 
 class _Capturer:

@@ -5,9 +5,10 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
+from gpucore.debuginfo.answers import Answers
+from gpucore.debuginfo.debug_info import DebugInfo, Location
 from gpucore.debuginfo.demangle import demangle
 from gpucore.debuginfo.elf import ElfError, ElfFile
-from gpucore.debuginfo.gpu_lines import Frame, GpuLines
 from gpucore.debuginfo.symbol_table import SymbolTable
 from gpucore.dump.elf import EM_AMDGPU
 from gpucore.dump.memory import PAGE, Memory
@@ -55,6 +56,7 @@ class CodeMap:
     def __init__(self, code: LoadedCode) -> None:
         self.code = code
         self.base = code.site.load_address
+        self._damaged = False
 
     def function(self, address: int) -> Function | None:
         index = bisect_right(self._functions, address - self.base, key=lambda function: function[0]) - 1
@@ -71,25 +73,35 @@ class CodeMap:
         return self.base + descriptor.address if descriptor else None
 
     def frames(self, address: int) -> tuple[SourceFrame, ...]:
-        function = self.function(address)
-        found = self._lines.frames(address - self.base) if self._lines else []
-        *inlined, (name, file, line) = found or [Frame(None, None, None)]
-        name = demangle(function.symbol) if function else name
-        frames = [
-            SourceFrame(function=name, file=file, line=line, inlined=True) for name, file, line in inlined
-        ]
-        return (*frames, SourceFrame(function=name, file=file, line=line)) if name or file else ()
+        """Innermost first; empty if nothing is known of the address."""
+        *inlined, own = self._debug_info.locations(address - self.base) if self._debug_info else [Location()]
+        if function := self.function(address):
+            own = own._replace(function=demangle(function.symbol))
+        found = (*inlined, own) if own.function or own.file else ()
+        return tuple(SourceFrame(**location._asdict()) for location in found)
 
     @property
     def lacks(self) -> str | None:
-        """Why it has no source lines."""
+        """Why the addresses asked about have no source lines."""
         if self.code.file is None:
             return "its file is not at hand, or is not the one that was loaded"
-        return self._lines.problem if self._lines else None
+        if self._damaged:
+            return "its debug information is damaged"
+        return None if self._debug_info else "it was built without debug information"
 
     @cached_property
-    def _lines(self) -> GpuLines | None:
-        return GpuLines(self.code.file) if self.code.file else None
+    def _debug_info(self) -> DebugInfo | None:
+        """Nothing is cached on disk: a code object may exist only in the dump."""
+        file = self.code.file
+        try:
+            if file and file.section(".debug_info"):
+                return DebugInfo(file, None, Answers(self._note_damage))
+        except ElfError:
+            self._note_damage()
+        return None
+
+    def _note_damage(self) -> None:
+        self._damaged = True
 
     @cached_property
     def _symbols(self) -> SymbolTable:

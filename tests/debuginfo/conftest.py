@@ -3,7 +3,6 @@ import tarfile
 
 import pytest
 
-from gpucore.debuginfo.modules import Search
 from tests.debuginfo import samples
 
 
@@ -39,7 +38,7 @@ def install(sample, tmp_path):
 @pytest.fixture
 def process(sample, root):
     """The stored core with its library, and no other file."""
-    with samples.opened(sample / "core", Search(root, given=(sample / samples.LIBRARY,))) as process:
+    with samples.opened(sample / "core", samples.offering(root, sample / samples.LIBRARY)) as process:
         yield process
 
 

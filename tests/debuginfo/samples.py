@@ -9,6 +9,7 @@ import resource
 import shutil
 import subprocess
 import tarfile
+import tempfile
 from pathlib import Path
 
 from gpucore.debuginfo.describe import describe
@@ -22,6 +23,7 @@ STORED = SOURCES / "built.tar.xz"
 STORED_FROM = "/tmp/gpucore-sample"
 LIBRARY = "libshapes.so.1"
 WHOLE = "shapes::inner::Whole"
+MEMBERS = ("distant", "count", "tag", "part", "near", "other", "grid", "points", "squares", "wide", "next")
 NAMES = ("gone", "doubled", "object", "negative", "large", "local")
 
 
@@ -81,10 +83,19 @@ class Opened:
         return {
             "symbols": self.library.symbols,
             "instance": self.library.symbol_address("_ZN6shapes5inner5Whole8instanceE"),
-            "members": whole and [whole.offset(name) for name in whole.member_names()],
+            "members": whole and [whole.offset(name) for name in MEMBERS],
             "frames": [(frame.pc, frame.guessed, describe(frame)) for frame in self.frames()],
             "values": self.values(),
         }
+
+
+def offering(root, *files):
+    """A search that finds these files, in this order, under the names of the library and of dwz's file."""
+    folder = Path(tempfile.mkdtemp(dir=root.parent))
+    for number, file in enumerate(files):
+        for name in (LIBRARY, "common.debug"):
+            (folder / f"{name}.{number}").symlink_to(file)
+    return Search(root, (folder,))
 
 
 @contextlib.contextmanager

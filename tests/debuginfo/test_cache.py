@@ -9,15 +9,14 @@ import pytest
 
 from gpucore.debuginfo import cache as cache_module
 from gpucore.debuginfo.cache import Cache
-from gpucore.debuginfo.modules import Search
-from tests.debuginfo.samples import LIBRARY, opened
+from tests.debuginfo.samples import LIBRARY, offering, opened
 
 WARM_RUN = """
 import sys
 from pathlib import Path
-from tests.debuginfo.samples import Search, opened
+from tests.debuginfo.samples import offering, opened
 core, root, library = map(Path, sys.argv[1:])
-with opened(core, Search(root, given=(library,))) as process:
+with opened(core, offering(root, library)) as process:
     process.everything()
 print([name for name in sys.modules if name.startswith(("elftools", "gpucore.debuginfo.dwarf"))])
 """
@@ -26,15 +25,17 @@ print([name for name in sys.modules if name.startswith(("elftools", "gpucore.deb
 @pytest.fixture
 def answers(sample, root, cache):
     def answers(*files):
-        with opened(sample / "core", Search(root, given=tuple(sample / file for file in files))) as process:
+        with opened(sample / "core", offering(root, *(sample / file for file in files))) as process:
             return process.everything(), process.modules.warnings
 
     return answers
 
 
-def test_a_warm_run_imports_no_dwarf_reader(answers, sample, root):
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_warm_run_imports_no_dwarf_reader(answers, sample, root, install, copied):
     answers(LIBRARY)
-    command = [sys.executable, "-c", WARM_RUN, sample / "core", root, sample / LIBRARY]
+    library = install(LIBRARY, "copy") if copied else sample / LIBRARY
+    command = [sys.executable, "-c", WARM_RUN, sample / "core", root, library]
     assert subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True) == "[]\n"
 
 
@@ -65,12 +66,23 @@ def test_answers_depend_only_on_the_files_at_hand(answers):
     assert len({repr(answer) for answer in first}) == len(choices)
 
 
-def test_an_answer_in_an_older_format_is_not_used(cache, monkeypatch):
+@pytest.mark.parametrize("summed_bytes", [0, 1 << 30])
+def test_a_damaged_copy_shares_no_answer_with_the_original(
+    answers, sample, tmp_path, monkeypatch, summed_bytes
+):
+    monkeypatch.setattr(cache_module, "MAX_SUMMED_BYTES", summed_bytes)
+    (tmp_path / "copy").write_bytes((sample / LIBRARY).read_bytes().replace(b"\0folded\0", b"\0fooled\0"))
+    assert "fooled" in repr(answers(tmp_path / "copy"))
+    assert "fooled" not in repr(answers(LIBRARY))
+
+
+@pytest.mark.parametrize("changed", ["FORMAT", "__version__"])
+def test_an_answer_of_another_gpucore_is_not_used(cache, monkeypatch, changed):
     old = Cache("library")
     old.get("key", int, lambda: 1)
     old.flush()
     assert Cache("library").get("key", int, lambda: 2) == 1
-    monkeypatch.setattr(cache_module, "FORMAT", cache_module.FORMAT + 1)
+    monkeypatch.setattr(cache_module, changed, "next")
     assert Cache("library").get("key", int, lambda: 2) == 2
 
 

@@ -6,9 +6,8 @@ import pytest
 from msgspec.structs import replace
 
 from gpucore.debuginfo.binary import Binary
-from gpucore.debuginfo.modules import Search
 from gpucore.debuginfo.unwind import MAX_FRAMES
-from tests.debuginfo.samples import LIBRARY, opened
+from tests.debuginfo.samples import LIBRARY, offering, opened
 
 
 def damaged(path, generator):
@@ -34,9 +33,9 @@ def try_damage(sample, root, folder, seed):
     victim = generator.choice(names[:2])
     (folder / f"{seed}").write_bytes(damaged(sample / victim, generator))
     given = tuple(folder / f"{seed}" if name == victim else sample / name for name in names)
-    runs = []
+    search, runs = offering(root, *given), []
     for _ in ("cold", "warm"):
-        with opened(sample / "core", Search(root, given=given)) as process:
+        with opened(sample / "core", search) as process:
             runs.append((process.everything(), process.modules.warnings))
     assert runs[0] == runs[1]
 
@@ -52,7 +51,7 @@ def test_damage_is_reported(sample, root, tmp_path):
     data = bytearray((sample / LIBRARY).read_bytes())
     data[line_table.offset : line_table.offset + line_table.size] = bytes(line_table.size)
     (tmp_path / LIBRARY).write_bytes(data)
-    with opened(sample / "core", Search(root, given=(tmp_path / LIBRARY,))) as process:
+    with opened(sample / "core", offering(root, tmp_path / LIBRARY)) as process:
         assert process.functions()[:2] == ["shapes::stop", "shapes::forgets"]  # by the symbol table
         assert "is damaged" in process.modules.warnings[0]
 

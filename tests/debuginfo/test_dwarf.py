@@ -2,7 +2,6 @@
 
 import pytest
 
-from gpucore.debuginfo.modules import Search
 from gpucore.debuginfo.variables import variables
 from tests.debuginfo import checks, samples
 
@@ -33,9 +32,9 @@ def test_an_entry_value_is_unknown_without_the_caller(process):
     assert variables(frame, ["gone"])[0].values == {"gone": None}
 
 
-def test_a_local_aggregate_has_an_address(process):
+def test_a_small_local_aggregate_is_read_from_the_stack(process):
     keeps = variables(process.frames()[2], ["local"])[-1]
-    assert process.image.memory.unpack("<2h", keeps.addresses["local"]) == (3, 4)
+    assert keeps.values == {"local": checks.LOCAL_POINT}
 
 
 def test_outer_frames_know_only_callee_saved_registers(process):
@@ -47,7 +46,7 @@ def test_outer_frames_know_only_callee_saved_registers(process):
 @pytest.mark.parametrize("files", [["zlib.debug"], ["zstd.debug"], ["dwz.debug", "common.debug"]])
 def test_a_separate_debug_file_says_what_the_whole_library_does(process, sample, root, files):
     given = tuple(sample / name for name in ("stripped", *files))
-    with samples.opened(sample / "core", Search(root, given=given)) as split:
+    with samples.opened(sample / "core", samples.offering(root, *given)) as split:
         assert split.everything() == process.everything()
 
 

@@ -10,7 +10,7 @@ from gpucore.debuginfo.modules import Search
 from gpucore.dump.memory import PAGE, Absence, Memory, Unreadable
 from gpucore.errors import GpucoreError
 from tests.debuginfo import checks
-from tests.debuginfo.samples import LIBRARY, STORED_FROM, opened
+from tests.debuginfo.samples import LIBRARY, STORED_FROM, offering, opened
 
 HOME = f"root{STORED_FROM}"
 BUILD_ID_NOTE = b"\4\0\0\0\x14\0\0\0\3\0\0\0GNU\0"
@@ -111,7 +111,7 @@ def test_a_given_file_that_is_no_library_is_refused(process, sample, name):
 
 
 def test_a_given_debug_file_replaces_what_was_known(sample, root):
-    with opened(sample / "core", Search(root, given=(sample / "stripped",))) as process:
+    with opened(sample / "core", offering(root, sample / "stripped")) as process:
         assert process.library.layouts(["shapes::Far"]) is None
         assert process.modules.matching(sample / "zlib.debug") is process.library
         process.modules.use_file(process.library, sample / "zlib.debug")
@@ -124,7 +124,7 @@ def test_without_a_build_id_the_cores_own_bytes_decide(sample, root, tmp_path, f
         (tmp_path / name).write_bytes(
             (sample / name).read_bytes().replace(BUILD_ID_NOTE, BUILD_ID_NOTE.lower())
         )
-    with opened(tmp_path / "core", Search(root, given=(tmp_path / file,))) as process:
+    with opened(tmp_path / "core", offering(root, tmp_path / file)) as process:
         assert process.library.build_id is None
         assert (process.library.file is not None) == used
 
@@ -133,7 +133,7 @@ def test_without_a_file_note_the_linkers_list_names_the_modules(process, sample,
     def unnamed(image):
         return replace(image, regions=tuple(replace(region, path=None, offset=0) for region in image.regions))
 
-    with opened(sample / "core", Search(root, given=(sample / LIBRARY,)), unnamed) as bare:
+    with opened(sample / "core", offering(root, sample / LIBRARY), unnamed) as bare:
         assert [(m.start, m.end) for m in bare.modules] == [(m.start, m.end) for m in process.modules]
         assert {"program", "libc.so.6", LIBRARY} <= {module.name for module in bare.modules}
         checks.check_frames(bare)
@@ -157,7 +157,7 @@ def test_without_its_first_page_a_library_is_matched_by_its_dynamic_section(proc
         return replace(image, memory=WithoutPage(image.memory, process.library.start))
 
     given = (sample / "other-build", sample / LIBRARY)
-    with opened(sample / "core", Search(root, given=given), headless) as bare:
+    with opened(sample / "core", offering(root, *given), headless) as bare:
         assert bare.library.build_id is None
         checks.check_frames(bare)
 
@@ -180,6 +180,13 @@ def test_paths_stay_inside_the_sysroot(root, tmp_path):
     search = Search(root)
     assert search.resolve("/absolute") == search.resolve("/../../real") == root / "real"
     assert [search.resolve(path) for path in ("/up", "/out/outside", "/../outside", "/loop")] == [None] * 4
+
+
+def test_the_sysroot_may_be_a_link(sample, root, install):
+    install("stripped", f"{HOME}/{LIBRARY}")
+    install("zlib.debug", f"{HOME}/linked.debug")
+    (link := root.with_name("link")).symlink_to(root)
+    assert symbols(sample / "core", Search(link)) == ("debug_info", [])
 
 
 def test_only_regular_files_are_resolved(tmp_path):

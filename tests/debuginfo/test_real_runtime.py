@@ -94,7 +94,7 @@ def test_lines_and_inlining_are_llvm_symbolizers(lab, runtime):
 @pytest.mark.parametrize("with_libc", [True, False])
 def test_a_sleepers_parameters(lab, runtime, with_libc, root):
     core = lab.core("stuck-kernel", runtime=runtime)
-    with opened(core.core, Search(None if with_libc else root, given=(core.library,))) as process:
+    with opened(core.core, Search(None if with_libc else root, (core.library.parent,))) as process:
         threads = {thread.tid: thread for thread in process.image.threads}
         assert waits(core.truth)
         for tid, wait in waits(core.truth).items():

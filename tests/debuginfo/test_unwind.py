@@ -27,14 +27,14 @@ def test_from_the_core_alone_every_real_frame_is_among_the_guesses(process, samp
 
 
 def test_a_symbol_table_names_frames(sample, root):
-    with samples.opened(sample / "core", Search(root, given=(sample / "symtab",))) as process:
+    with samples.opened(sample / "core", samples.offering(root, sample / "symtab")) as process:
         assert process.functions()[:4] == [name for name in checks.CALLS if name != "shapes::folded"]
 
 
 def test_an_export_names_only_the_code_inside_it(process, sample, root):
     hidden = process.library.symbol_address("_ZN6shapesL9on_signalEi")
     assert process.library.function_name(hidden) == "shapes::on_signal"
-    with samples.opened(sample / "core", Search(root, given=(sample / "stripped",))) as stripped:
+    with samples.opened(sample / "core", samples.offering(root, sample / "stripped")) as stripped:
         assert stripped.library.function_name(hidden) is None
         assert stripped.functions()[1] == "shapes::forgets"
 

@@ -4,6 +4,8 @@ import os
 import time
 from pathlib import Path
 
+import pytest
+
 from gpucore.dump import procfs
 from gpucore.dump.live_memory import LiveMemory
 from tests.dump.processes import answers, in_container, sleeping_in_state_d, started
@@ -21,12 +23,13 @@ def test_a_capture_lists_the_threads_and_leaves_the_process_running(tmp_path):
     assert b"COLOUR" not in (tmp_path / "capture").read_bytes()
 
 
-def test_libraries_are_read_from_inside_the_container(tmp_path):
+@pytest.mark.parametrize("named", [False, True], ids=["by itself", "with --sysroot"])
+def test_libraries_are_read_from_inside_the_container(tmp_path, named):
     libc = next(word for word in Path("/proc/self/maps").read_text().split() if "/libc.so" in word)
     (private := tmp_path / "private").mkdir()
     script = f'mount -t tmpfs none {private} && cp {libc} {private} && LD_LIBRARY_PATH={private} exec "$@"'
     with in_container("/bin/sh", "-c", script, "sh") as pid:
-        run("capture", pid, "-o", tmp_path / "capture")
+        run("capture", pid, "-o", tmp_path / "capture", *["--sysroot", f"/proc/{pid}/root"] * named)
     report = data("analyze", tmp_path / "capture")
     (library,) = (each for each in report["libraries"] if each["path"].startswith(str(private)))
     assert library["symbols"] not in (None, "none") and list(private.iterdir()) == []

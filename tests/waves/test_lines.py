@@ -2,13 +2,14 @@
 
 import re
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 from fixtures.oracle.code_objects import TARGETS, committed, compile_gemm, symbolize
 from gpucore.debuginfo.demangle import demangle
 from gpucore.debuginfo.elf import ElfFile
-from gpucore.debuginfo.gpu_lines import GpuLines
+from gpucore.waves.code import CodeMap
 
 
 def bare(name):
@@ -16,11 +17,18 @@ def bare(name):
     return re.findall(r"(operator\(\)|\w+)(?:<[^()]*?>)?(?:\([^()]*\)(?: const)?)?$", name)[-1]
 
 
+def code_map(code):
+    file = ElfFile.from_bytes(bytes(code))
+    return CodeMap(SimpleNamespace(site=SimpleNamespace(load_address=0), file=file, image=file))
+
+
 def assert_frames_equal(code, answers):
-    lines = GpuLines(ElfFile.from_bytes(code))
+    lines = code_map(code)
     assert len(answers) > 300
     for address, _, frames in answers:
-        ours = lines.frames(address) or [(None, None, None)]
+        ours = [(each.function, each.file, each.line) for each in lines.frames(address)] or [
+            (None, None, None)
+        ]
         theirs = [(file, line) if line else (None, None) for _, file, line, _ in frames]
         assert [(file, line) if line else (None, None) for _, file, line in ours] == theirs
         for (name, _, _), (symbol, *_) in zip(ours[:-1], frames, strict=False):
@@ -50,18 +58,16 @@ def test_damaged_debug_information_gives_a_reason_not_an_error():
         damaged, section = bytearray(code), rng.choice(sections)
         for _ in range(4):
             damaged[section.offset + rng.randrange(section.size)] = rng.randrange(256)
-        lines = GpuLines(ElfFile.from_bytes(bytes(damaged)))
+        lines = code_map(damaged)
         for address, _, _ in answers[::100]:
             lines.frames(address)
-        problems.add(lines.problem)
+        problems.add(lines.lacks)
     assert "its debug information is damaged" in problems
 
 
 @pytest.mark.lab
 def test_a_build_without_debug_information_says_so(tmp_path):
     path = compile_gemm("gfx942", tmp_path / "gemm.hsaco", "-O2")
-    lines = GpuLines(ElfFile.from_bytes(path.read_bytes()))
-    assert (lines.frames(symbolize(path)[0][0]), lines.problem) == (
-        [],
-        "it was built without debug information",
-    )
+    lines = code_map(path.read_bytes())
+    assert [frame.line for frame in lines.frames(symbolize(path)[0][0])] == [None]
+    assert lines.lacks == "it was built without debug information"

@@ -42,6 +42,7 @@ class At:
     LOW_PC = 0x11
     HIGH_PC = 0x12
     IMPORT = 0x18
+    COMP_DIR = 0x1B
     CONST_VALUE = 0x1C
     UPPER_BOUND = 0x2F
     ABSTRACT_ORIGIN = 0x31

@@ -56,7 +56,12 @@ class LineTable:
         opcodes = _Opcodes(
             step, (line_base ^ 0x80) - 0x80, line_range, first_special, cursor.take(first_special - 1)
         )
-        self._paths = _paths_5(unit, cursor, offset_size) if version >= 5 else _paths_4(unit, cursor)
+        paths = _paths_5(unit, cursor, offset_size) if version >= 5 else _paths_4(unit, cursor)
+        # A reproducible build records a relative directory, which its paths already start with.
+        built_in = unit.root.text(At.COMP_DIR) or ""
+        self._paths = (
+            [path and _join(built_in, path) for path in paths] if built_in.startswith("/") else paths
+        )
         self._rows = _run(cursor.data[program:end], opcodes)
 
 

@@ -182,4 +182,4 @@ def _field(die: Die) -> Field | None:
         offset = uleb(memoryview(offset), 1)[0]
     # gcc calls the vtable pointer _vptr.Class, and clang _vptr$Class.
     name = re.sub(r"^_vptr[.$].*", "_vptr", die.text(At.NAME) or "")
-    return Field(name, offset, kind.id, die.tag == Tag.INHERITANCE)
+    return Field(name, offset, kind.id)

@@ -62,16 +62,7 @@ class Unit:
         self.version = cursor.number(2)
         kind = cursor.take(2)[0] if self.version >= 5 else None
         self._abbreviations_at = cursor.number(self.offset_size)
-        rest = (
-            1
-            if kind is None
-            else 8 + self.offset_size
-            if kind in _TYPE_UNITS
-            else 8
-            if kind in _SPLIT_UNITS
-            else 0
-        )
-        self._root_at = cursor.position + rest
+        self._root_at = cursor.position + _rest_of_header(kind, self.offset_size)
         self._children: dict[int, tuple[list[int], list[Abbreviation]]] = {}
 
     @cached_property
@@ -150,6 +141,14 @@ class Unit:
                 position = shape.skip(data, position) if shape.size is None else position + shape.size
                 depth += shape.has_children
         return offsets, found
+
+
+def _rest_of_header(kind: int | None, offset_size: int) -> int:
+    if kind is None:
+        return 1  # before DWARF 5, the size of an address
+    if kind in _TYPE_UNITS:
+        return 8 + offset_size  # the type's signature and offset
+    return 8 if kind in _SPLIT_UNITS else 0
 
 
 class Die:

@@ -1,0 +1,42 @@
+"""What is worked out from a file that may be damaged, each thing once."""
+
+import struct
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from msgspec import ValidationError
+
+from gpucore.debuginfo.cache import Cache
+from gpucore.debuginfo.elf import ElfError
+
+T = TypeVar("T")
+
+# How damaged tables show in readers that, for speed, do not check each index before they use it.
+_DAMAGE = (ElfError, LookupError, struct.error, OverflowError, ValidationError)
+
+
+class Answers:
+    """`open_cache` is called at the first question. Without it, nothing is kept for later runs."""
+
+    def __init__(self, on_damage: Callable[[], None], open_cache: Callable[[], Cache] | None = None) -> None:
+        self._on_damage = on_damage
+        self._open_cache = open_cache
+        self._cache: Cache | None = None
+        self._known: dict[str, Any] = {}
+
+    def get(self, key: str, kind: Any, compute: Callable[[], T]) -> T | None:
+        """What `compute` gives, which is of type `kind`; None if the file is damaged there."""
+        if key not in self._known:
+            try:
+                if self._cache is None and self._open_cache:
+                    self._cache = self._open_cache()
+                self._known[key] = self._cache.get(key, kind, compute) if self._cache else compute()
+            except _DAMAGE:
+                self._known[key] = None
+                self._on_damage()
+        answer: T | None = self._known[key]
+        return answer
+
+    def flush(self) -> None:
+        if self._cache:
+            self._cache.flush()
