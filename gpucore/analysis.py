@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpucore.debuginfo.modules import Modules, Search
 from gpucore.diagnosis.verdict import diagnose
 from gpucore.dump.image import ProcessImage
@@ -14,7 +16,7 @@ from gpucore.model.report import Report
 from gpucore.runtime.code_objects import CodeObjects
 from gpucore.runtime.kernels import Kernels
 from gpucore.runtime.state import read_state
-from gpucore.runtime.stored_survey import stored_survey, with_stored_lines
+from gpucore.runtime.stored_survey import stored_survey
 from gpucore.runtime.survey import Survey, survey, use_rocr
 
 StrPath = str | os.PathLike[str]
@@ -52,7 +54,8 @@ def search_for(sysroot: StrPath | None, debug_dirs: Iterable[StrPath]) -> Search
 
 def take_survey(image: ProcessImage, search: Search, rocr: Path | None = None) -> Survey:
     if stored := stored_survey(image):
-        return stored
+        unused = f"{rocr} was not used: an extract keeps the stacks and layouts that it was made with"
+        return replace(stored, warnings=(*stored.warnings, unused)) if rocr else stored
     with Modules(image, search) as modules:
         if rocr:
             use_rocr(modules, rocr)
@@ -63,6 +66,6 @@ def read_report(image: ProcessImage, found: Survey, search: Search) -> Report:
     if GPU_STATE_NOTE in image.notes:
         from gpucore.waves.gpu_side import GpuSide
 
-        return diagnose(with_stored_lines(GpuSide(image, found, search).report(), found))
+        return diagnose(GpuSide(image, found, search).report())
     code_objects = CodeObjects(image.memory, found.code, search)
     return diagnose(read_state(image, found, code_objects, Kernels(code_objects, image.memory)))

@@ -26,11 +26,11 @@ def open_waves(
     search = search_for(sysroot, debug_dirs)
     with open_dumps(dumps, progress) as image:
         if GPU_STATE_NOTE not in image.notes:
-            raise GpucoreError(
-                f"{dumps[0]} has no GPU state: waves are saved only for a GPU core, which ROCr writes after "
-                "a fault; add its gpucore.PID file"
-            )
-        yield Waves(GpuSide(image, take_survey(image, search, rocr), search).grouper, search, image.warnings)
+            why = "waves are saved only for a GPU core, which ROCr writes after a fault"
+            problem = f"{dumps[0]} has no GPU state: {why}; add its gpucore.PID file."
+            raise GpucoreError(" ".join([problem, *image.warnings]))  # one may name that file, or a cut
+        survey = take_survey(image, search, rocr)
+        yield Waves(GpuSide(image, survey, search).grouper, search, (*image.warnings, *survey.warnings))
 
 
 def look_up(

@@ -62,7 +62,7 @@ def _kept(extract: Extract) -> Iterator[Line]:
         if count:
             yield Line(label=size(count), text=f"of {what}")
     yield Line(
-        note="Left out: the application's heap and GPU buffers, its command line, and all other variables."
+        note="Left out: the application's heap, GPU buffers and command line, and most of its environment."
     )
 
 

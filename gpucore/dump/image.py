@@ -60,6 +60,7 @@ class ProcessImage(Struct, frozen=True, kw_only=True):
     environment: Mapping[str, str]  # all of it: private
     notes: Mapping[tuple[str, int], bytes]  # other notes by owner and type, such as ("AMDGPU", 33)
     host_core: Path | None  # an uncompressed file for as long as the image is open, for outside tools
+    live_pid: int | None = None  # or else the running process, by its pid on this machine
     warnings: tuple[str, ...] = ()  # damage and oddities of the input, one line each
 
     def region_at(self, address: int) -> Region | None:

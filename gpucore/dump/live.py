@@ -62,6 +62,7 @@ class LiveProcess:
             environment=parse_environment(self._text("environ").split("\0")),
             notes={},
             host_core=None,
+            live_pid=self._pid,
         )
         unstopped = tuple(procfs.own_id(tid) for tid, registers in threads.items() if not registers)
         return Snapshot(image, memory, unstopped, seconds)

@@ -1,4 +1,4 @@
-"""Prints a core's Python stacks as JSON: `python -m ... CORE EXECUTABLE LIBRARY_PATH`.
+"""Prints Python stacks as JSON: `python -m ... PID`, or `python -m ... CORE EXECUTABLE LIBRARY_PATH`.
 
 pystack is native code that parses an untrusted file, so it gets a process of its own.
 """
@@ -11,12 +11,16 @@ from itertools import islice
 MAX_FRAMES = 1000  # of one thread: Python's own recursion limit
 
 
-def main(core: str, executable: str, library_path: str) -> None:
+def main(pid_or_core: str, executable: str | None = None, library_path: str | None = None) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash here must not leave a core of its own
-    from pystack.engine import get_process_threads_for_core
+    from pystack.engine import get_process_threads, get_process_threads_for_core
 
+    if executable:
+        threads = get_process_threads_for_core(pid_or_core, executable, library_search_path=library_path)
+    else:
+        threads = get_process_threads(int(pid_or_core), stop_process=False)
     stacks = []
-    for thread in get_process_threads_for_core(core, executable, library_search_path=library_path):
+    for thread in threads:
         frames = [
             {"function": frame.code.scope, "file": frame.code.filename, "line": frame.code.location.lineno}
             for frame in islice(reversed(list(thread.frames)), MAX_FRAMES)

@@ -21,6 +21,7 @@ _INTERPRETER = re.compile(r"(lib)?python(3(\.\d+)?[dmt]*)?(\.so[.\d]*)?")
 _INSTALL = "Run `pip install 'gpucore[python]'`, or `pip install '.[python]'` in a checkout."
 _GIVE_ROOT = "Give the process's own root, such as its container's, with --sysroot."
 _ASK_PYSTACK = "Run `pystack core --exhaustive` on the core."
+_ASK_PYSTACK_LIVE = "Run `pystack remote --exhaustive` on the process."
 
 
 class _Stack(Struct, frozen=True):
@@ -34,10 +35,10 @@ def with_python_frames(
 ) -> tuple[tuple[Thread, ...], tuple[Gap, ...]]:
     """The threads with their Python frames; or unchanged, with the reason if the process ran Python."""
     interpreters = [module for module in modules if _INTERPRETER.fullmatch(module.name)]
-    if not interpreters or not threads or image.host_core is None:
+    if not interpreters or not threads:
         return threads, ()
     program = modules.at(image.auxv.get(AT_PHDR, 0)) or interpreters[0]
-    found = _read_stacks(image.host_core, [program, *interpreters])
+    found = _read_stacks(image, [program, *interpreters])
     if isinstance(found, Gap):
         return threads, (found,)
     stacks = {stack.tid: stack for stack in found}
@@ -49,20 +50,22 @@ def with_python_frames(
     ), ()
 
 
-def _read_stacks(core: Path, needed: list[Module]) -> list[_Stack] | Gap:
+def _read_stacks(image: ProcessImage, needed: list[Module]) -> list[_Stack] | Gap:
     """`needed` starts with the program."""
     if importlib.util.find_spec("pystack") is None:
         return _gap("pystack is not installed", _INSTALL)
+    if image.host_core is None:
+        return _run_pystack(_ASK_PYSTACK_LIVE, str(image.live_pid))
     files = []
     for module in needed:
         if not isinstance(module.file, Binary):
             return _gap(f"the same build of {module.path} was not found", _GIVE_ROOT)
         files.append(module.file.path.absolute())
     library_path = ":".join(dict.fromkeys(str(file.parent) for file in files))
-    return _run_pystack(str(core.absolute()), str(files[0]), library_path)
+    return _run_pystack(_ASK_PYSTACK, str(image.host_core), str(files[0]), library_path)
 
 
-def _run_pystack(*arguments: str) -> list[_Stack] | Gap:
+def _run_pystack(remedy: str, *arguments: str) -> list[_Stack] | Gap:
     import subprocess
 
     try:
@@ -76,9 +79,9 @@ def _run_pystack(*arguments: str) -> list[_Stack] | Gap:
         )
         return msgspec.json.decode(child.stdout, type=list[_Stack])
     except subprocess.TimeoutExpired:
-        return _gap(f"pystack did not finish in {TIME_LIMIT} s", _ASK_PYSTACK)
+        return _gap(f"pystack did not finish in {TIME_LIMIT} s", remedy)
     except (OSError, subprocess.CalledProcessError, msgspec.DecodeError):
-        return _gap("pystack could not read the interpreter's state", _ASK_PYSTACK)
+        return _gap("pystack could not read the interpreter's state", remedy)
 
 
 def _gap(why: str, remedy: str) -> Gap:

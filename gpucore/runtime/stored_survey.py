@@ -12,7 +12,7 @@ from gpucore.model.report import Report
 from gpucore.model.waves import SourceFrame
 from gpucore.runtime.survey import Survey
 
-_SOURCE_LINES = "source_lines"  # a kind of gap
+SOURCE_LINES = "source_lines"  # a kind of gap
 
 
 class StoredSurvey(Survey, frozen=True, kw_only=True):
@@ -24,7 +24,7 @@ class StoredSurvey(Survey, frozen=True, kw_only=True):
 
 def survey_note(survey: Survey, report: Report) -> bytes:
     frames = {group.first_wave: group.frames for group in report.wave_groups}
-    gaps = tuple(gap for gap in report.gaps if gap.kind == _SOURCE_LINES)
+    gaps = tuple(gap for gap in report.gaps if gap.kind == SOURCE_LINES)
     return encode(replace(StoredSurvey(**asdict(survey)), wave_frames=frames, wave_gaps=gaps))
 
 
@@ -35,14 +35,3 @@ def stored_survey(image: ProcessImage) -> StoredSurvey | None:
         return decode(image.notes[SURVEY_NOTE], StoredSurvey)
     except (ValueError, TypeError, RecursionError) as error:
         raise GpucoreError(f"this extract is damaged ({error}); copy it again") from error
-
-
-def with_stored_lines(report: Report, survey: Survey) -> Report:
-    if not isinstance(survey, StoredSurvey):
-        return report
-    frames = survey.wave_frames
-    return replace(
-        report,
-        wave_groups=tuple(replace(g, frames=frames.get(g.first_wave, g.frames)) for g in report.wave_groups),
-        gaps=(*(gap for gap in report.gaps if gap.kind != _SOURCE_LINES), *survey.wave_gaps),
-    )

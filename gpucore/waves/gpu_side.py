@@ -10,9 +10,9 @@ from gpucore.model.process import Agent, GpuError
 from gpucore.model.queues import Queue
 from gpucore.model.report import Report
 from gpucore.runtime.code_objects import CodeObjects
-from gpucore.runtime.kernels import Kernels
 from gpucore.runtime.sites import QueueSite, Sites
 from gpucore.runtime.state import read_state
+from gpucore.runtime.stored_survey import StoredSurvey
 from gpucore.runtime.survey import Survey
 from gpucore.waves.code import code_sites
 from gpucore.waves.queue_memory import descriptor_address
@@ -30,7 +30,8 @@ class GpuSide:
         )
         self._survey = replace(survey, code=survey.code or code_sites(self.state))
         self._code_objects = CodeObjects(image.memory, self._survey.code, search)
-        self.grouper = Grouper(self.state, self._code_objects, Kernels(self._code_objects, image.memory))
+        stored = survey if isinstance(survey, StoredSurvey) else None
+        self.grouper = Grouper(self.state, self._code_objects, stored)
 
     def report(self) -> Report:
         """The runtime's state with the waves, and with the queues and GPUs that only the note has."""

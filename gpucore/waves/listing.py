@@ -119,10 +119,8 @@ class Waves:
 
     def _is_chosen(self, wave: SavedWave, choice: Choice) -> bool:
         position = wave.state.position
-        if choice.gpu not in (None, wave.queue.gpu) or choice.workgroup not in (
-            None,
-            position and position.workgroup,
-        ):
+        workgroup = position.workgroup if position else None
+        if choice.gpu not in (None, wave.queue.gpu) or choice.workgroup not in (None, workgroup):
             return False
         if choice.culprits and DEBUGGER_REASONS.issuperset(wave.stop_reasons + wave.raised):
             return False

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpucore.debuginfo.modules import Modules
-from gpucore.dump.image import ProcessImage, find_region
+from gpucore.dump.image import ProcessImage
 from gpucore.formats import aql, signal
 from gpucore.formats.descriptor import KERNEL_DESCRIPTOR
 from gpucore.formats.queue import AMD_QUEUE
@@ -125,7 +125,7 @@ def _host(address: int, image: ProcessImage, report: Report, modules: Modules) -
     for library in report.libraries:
         summary = f"{function} in {library.path}" if function else library.path
         yield "library", summary, library.start, library.end - library.start
-    if region := find_region(image.regions, address):
+    if region := image.region_at(address):
         stacks = [
             thread.tid for thread in image.threads if region.start <= thread.registers["rsp"] < region.end
         ]

@@ -8,6 +8,7 @@ from gpucore.model.base import Address, Gap
 from gpucore.model.waves import MEMORY_REASONS, SourceFrame, WaveGroup
 from gpucore.runtime.code_objects import CodeObjects
 from gpucore.runtime.kernels import Kernels
+from gpucore.runtime.stored_survey import SOURCE_LINES, StoredSurvey
 from gpucore.waves.code import CodeMaps
 from gpucore.waves.queue_memory import QueueMemory
 from gpucore.waves.saved import GpuState, SavedWave
@@ -16,12 +17,16 @@ _LOOK_BACK_BYTES = 256  # from a late memory fault, for an instruction that has 
 
 
 class Grouper:
-    def __init__(self, state: GpuState, code_objects: CodeObjects, kernels: Kernels) -> None:
+    """`stored` is an extract's survey, whose source lines stand in for the code objects' files."""
+
+    def __init__(self, state: GpuState, code_objects: CodeObjects, stored: StoredSurvey | None) -> None:
         self.state = state
-        self.kernels = kernels
+        self.kernels = Kernels(code_objects, state.memory)
         self.code = CodeMaps(code_objects)
         self.queues = QueueMemory(state.memory)
-        self._frames = cache(self._read_frames)
+        self._stored = stored if stored and stored.wave_frames else None
+        known = self._stored.wave_frames if self._stored else {}
+        self._frames = {_site(wave): known[wave.index] for wave in state.waves if wave.index in known}
         self._kernel_at = cache(self._read_kernel_at)
 
     def group(self, waves: Iterable[SavedWave]) -> list[tuple[WaveGroup, list[SavedWave]]]:
@@ -48,8 +53,9 @@ class Grouper:
         return self._kernel_at(wave.state.pc) or (dispatch.kernel_object if dispatch else None)
 
     def gaps(self, groups: Iterable[WaveGroup]) -> tuple[Gap, ...]:
+        own = (gap for group in groups for gap in self._gaps(group))
         return tuple(
-            dict.fromkeys([*self.state.gaps, *(gap for group in groups for gap in self._gaps(group))])
+            dict.fromkeys([*self.state.gaps, *own, *(self._stored.wave_gaps if self._stored else ())])
         )
 
     def _gaps(self, group: WaveGroup) -> Iterator[Gap]:
@@ -58,21 +64,24 @@ class Grouper:
             what = f"whether the waves of slot {group.slot} in the queue at {group.ring} were still running"
             why = "the queue has moved past their packet, so they may be left from an earlier suspension"
             yield Gap("stale_waves", what, why, "")
-        if group.exceptions and (code := self.code.at(group.code_address)) and code.lacks:
+        if (
+            group.exceptions
+            and not self._stored
+            and (code := self.code.at(group.code_address))
+            and code.lacks
+        ):
             what = f"source lines of the code object {code.code.site.uri or f'at {code.base:#x}'}"
             remedy = (
                 "Build with -g or -gline-tables-only; give --sysroot or --debug-dir if the file has moved."
             )
-            yield Gap("source_lines", what, code.lacks, remedy)
+            yield Gap(SOURCE_LINES, what, code.lacks, remedy)
 
     def _group(self, wave: SavedWave, count: int) -> WaveGroup:
-        state = wave.state
-        address = state.pc - TRAP_BYTES if state.trap_id and state.pc >= TRAP_BYTES else state.pc
-        code, scratch, kernel_object = (
-            self.code.at(address),
-            self.queues.scratch(wave),
-            self.kernel_object(wave),
-        )
+        state, site = wave.state, _site(wave)
+        if site not in self._frames:
+            self._frames[site] = self._read_frames(*site)
+        address, kernel_object = site[0], self.kernel_object(wave)
+        code, scratch = self.code.at(address), self.queues.scratch(wave)
         return WaveGroup(
             gpu=wave.queue.gpu,
             ring=Address(wave.queue.entry.ring),
@@ -83,7 +92,7 @@ class Grouper:
             code_address=Address(address),
             code_object=Address(code.base) if code else None,
             offset=Address(address - code.base) if code else None,
-            frames=self._frames(address, not MEMORY_REASONS.isdisjoint(state.exceptions)),
+            frames=self._frames[site],
             state=wave.status,
             stop_reasons=wave.stop_reasons,
             raised=wave.raised,
@@ -108,6 +117,13 @@ class Grouper:
                 if (frames := code.frames(earlier))[0].line:
                     return frames
         return exact
+
+
+def _site(wave: SavedWave) -> tuple[int, bool]:
+    """The address of the instruction that a wave is at, and whether it has had a memory fault."""
+    state = wave.state
+    address = state.pc - TRAP_BYTES if state.trap_id and state.pc >= TRAP_BYTES else state.pc
+    return address, not MEMORY_REASONS.isdisjoint(state.exceptions)
 
 
 def _rank(group: WaveGroup) -> tuple[bool, bool, int, int]:

@@ -36,6 +36,14 @@ def answers(process, line="ping\n"):
     return process.stdout.readline() == line
 
 
+def settles_in(state, tids):
+    """Whether all these threads come to this state. One that has just been let go runs for a moment."""
+    deadline = time.monotonic() + 60
+    while (unsettled := any(procfs.state(tid) != state for tid in tids)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return not unsettled
+
+
 @contextmanager
 def sleeping_in_state_d(process, folder):
     """Gives the process one more thread, which cannot be stopped until the block ends."""

@@ -2,7 +2,7 @@ import os
 import signal
 import subprocess
 import sys
-import time
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -11,7 +11,7 @@ from gpucore.dump import live_memory, procfs, ptrace
 from gpucore.dump.live import open_process
 from gpucore.dump.memory import Absence, Unreadable
 from gpucore.errors import GpucoreError
-from tests.dump.processes import answers, in_container, running, sleeping_in_state_d, started
+from tests.dump.processes import answers, in_container, running, settles_in, sleeping_in_state_d, started
 from tests.support.cores import write
 
 HOLD = """
@@ -101,14 +101,17 @@ def test_a_process_that_was_stopped_stays_stopped(target):
     os.waitpid(target.pid, os.WUNTRACED)
     with open_process(target.pid) as process:
         assert len(process.snapshot().image.threads) == 2
-    time.sleep(0.1)
-    assert procfs.state(target.pid) == "T"
+    assert settles_in("T", procfs.thread_ids(target.pid))
 
 
 def test_a_read_that_never_returns_ends_in_an_error(target, monkeypatch):
     monkeypatch.setattr(ptrace, "MAX_STOP", 0.05)
-    with pytest.raises(GpucoreError, match="dmesg"):
-        ptrace.while_stopped(target.pid, lambda _: time.sleep(0.3))
+    given_up = threading.Event()
+    try:
+        with pytest.raises(GpucoreError, match="dmesg"):
+            ptrace.while_stopped(target.pid, lambda _: given_up.wait())
+    finally:
+        given_up.set()
 
 
 def test_another_debugger_is_named(target):

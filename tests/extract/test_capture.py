@@ -1,6 +1,7 @@
 """Capture of a process without ROCm, which needs no lab."""
 
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -34,6 +35,16 @@ def test_libraries_are_read_from_inside_the_container(tmp_path, named):
     (library,) = (each for each in report["libraries"] if each["path"].startswith(str(private)))
     assert library["symbols"] not in (None, "none") and list(private.iterdir()) == []
     assert report["process"]["pid"] == report["threads"][0]["tid"] == 1
+
+
+@pytest.mark.lab  # pystack is not the target's parent, so Yama may demand root
+def test_a_capture_of_python_has_its_frames_or_a_gap(tmp_path, monkeypatch):
+    with in_container() as pid:
+        run("capture", pid, "-o", tmp_path / "with")
+        monkeypatch.setitem(sys.modules, "pystack", None)
+        run("capture", pid, "-o", tmp_path / "without")
+    assert data("analyze", tmp_path / "with")["threads"][0]["python_frames"][-1]["function"] == "<module>"
+    assert "python_frames" in [gap["kind"] for gap in data("analyze", tmp_path / "without")["gaps"]]
 
 
 def test_a_thread_in_state_d_is_a_gap(tmp_path):

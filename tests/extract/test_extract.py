@@ -57,6 +57,7 @@ def test_waves_keep_their_registers_and_source_lines(tmp_path, elsewhere, halves
     assert "Waves:" in run("extract", *dumps, "-o", extract)
     assert elsewhere("analyze", extract) == data("analyze", *dumps)
     kept, original = elsewhere("waves", extract, "--registers"), data("waves", *dumps, "--registers")
+    assert (kept["groups"], kept["gaps"]) == (original["groups"], original["gaps"])
     assert kept["waves"] == original["waves"] and kept["waves"][3]["registers"]
     assert [each["instructions"] for each in kept["excerpts"]] == [
         each["instructions"] for each in original["excerpts"]
@@ -104,6 +105,11 @@ def test_a_version_1_extract_still_opens():
     assert all(thread.frames for thread in report.threads)
     assert any(thread.wait.signals for thread in report.threads if thread.wait and not thread.idle)
     assert report.allocations and report.libraries and report.process.environment
+
+
+def test_a_library_given_with_an_extract_is_said_to_be_unused():
+    (warning,) = gpucore.analyze(VERSION_1, rocr="libhsa-runtime64.so").warnings
+    assert warning.startswith("libhsa-runtime64.so was not used")
 
 
 def extract_with(survey):

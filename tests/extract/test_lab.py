@@ -6,6 +6,7 @@ import pytest
 
 from fixtures.lab.scoring import score
 from gpucore.dump import procfs
+from tests.dump.processes import settles_in
 from tests.waves.commands import data, prose, run
 
 pytestmark = pytest.mark.lab
@@ -77,8 +78,7 @@ def test_a_capture_has_what_the_kernel_core_lacks_and_no_secret(lab, elsewhere, 
     with lab.live("sdma-orphan", gfx="gfx1100", signals="device", secrets=True) as live:
         before = procfs.thread_ids(live.pid)
         run("capture", live.pid, "-o", capture, "--no-compress")
-        time.sleep(0.2)
-        assert {tid: procfs.state(tid) for tid in procfs.thread_ids(live.pid)} == dict.fromkeys(before, "S")
+        assert procfs.thread_ids(live.pid) == before and settles_in("S", before)
         core = data("analyze", live.end().core)
     report = elsewhere("analyze", capture)
     assert score(live.truth, report, with_dwarf=True, with_libraries=True).misses == []

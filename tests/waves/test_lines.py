@@ -44,7 +44,7 @@ def test_frames_equal_llvm_symbolizers(target):
 
 @pytest.mark.lab
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("flags", ["-O2 -g", "-O3 -gline-tables-only", "-O0 -g"])
+@pytest.mark.parametrize("flags", ["-O2 -g", "-O3 -gline-tables-only", "-O0 -gdwarf-4"])
 def test_frames_equal_llvm_symbolizers_in_fresh_builds(target, flags, tmp_path):
     path = compile_gemm(target, tmp_path / "gemm.hsaco", *flags.split())
     assert_frames_equal(path.read_bytes(), symbolize(path))
