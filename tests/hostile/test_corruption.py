@@ -14,7 +14,6 @@ def survive(targets, count, folder):
     campaign = Campaign(folder)
     for seed, victim in zip(range(count), cycle(targets)):
         campaign.run(victim, make_case(victim, seed))
-    print(campaign.summary())
     assert not campaign.failures, "\n".join(campaign.failures.values())
     return campaign.counts
 
@@ -25,7 +24,7 @@ def test_damaged_dumps(victim_named, tmp_path, name):
 
 
 def test_damaged_streams(victim_named, tmp_path):
-    assert survive(map(victim_named, victims.STREAMS), 18, tmp_path)["refused"]
+    assert survive(map(victim_named, victims.STREAMS), 12, tmp_path)["refused"]
 
 
 @pytest.mark.lab

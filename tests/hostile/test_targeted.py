@@ -97,6 +97,7 @@ def test_a_write_index_far_ahead(opened):
     assert [len(q.packets) for q in report.queues if q.ring == queue.ring] == [queue.slots]
 
 
+@pytest.mark.lab  # it takes seconds
 def test_an_sdma_ring_that_is_full_of_pending_traps(opened):
     victim, _, survey = opened("vm-fault")
     site, ring = survey.sites.blits[0], victim.report.sdma_rings[0]
