@@ -39,6 +39,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except GpucoreError as error:
             message = str(error)
+        except BrokenPipeError:
+            raise  # as after `| head`: click ends quietly, with status 1
         except OSError as error:
             message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
         except KeyboardInterrupt:
@@ -56,5 +58,5 @@ def main() -> None:
     Start with: gpucore analyze CORE
 
     Exit status: 0 done; 1 the input could not be analysed or the output not written; 2 wrong usage;
-    3 findings, with --fail-on-finding.
+    3 a finding, with --fail-on-finding, or a new bug, with --fail-on-new.
     """

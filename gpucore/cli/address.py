@@ -9,6 +9,7 @@ import click
 from gpucore.cli import options
 
 if TYPE_CHECKING:
+    from gpucore.cli.output import Output
     from gpucore.model.address import Space
 
 MAX_BYTES = 1 << 20
@@ -22,7 +23,8 @@ def _number(_: click.Context, __: click.Parameter, value: str) -> int:
 
 
 @click.command()
-@options.dumps
+# Not required, or click would miss DUMP... when it is ADDRESS that was forgotten.
+@click.argument("dumps", metavar="DUMP...", nargs=-1, type=options.PATH)
 @click.argument("number", metavar="ADDRESS", callback=_number)
 @click.option(
     "--space",
@@ -40,8 +42,8 @@ def _number(_: click.Context, __: click.Parameter, value: str) -> int:
     default=64,
     help="How many to show. Default: 64.",
 )
-@options.symbol_sources
-@options.report_output("text", "json")
+@options.sources
+@options.output("text", "json")
 def address(
     dumps: tuple[Path, ...],
     number: int,
@@ -49,36 +51,25 @@ def address(
     wave: int | None,
     lane: int | None,
     count: int,
-    rocr: Path | None,
-    sysroot: Path | None,
-    debug_dirs: tuple[Path, ...],
-    form: str | None,
-    output: Path | None,
+    sources: options.Sources,
+    output: "Output",
 ) -> None:
     """Say what is at an address, and convert it between address spaces.
 
     DUMP... is one process: its core, its GPU core, or both.
     """
-    from gpucore.cli.output import Output
     from gpucore.cli.stderr import progress_display, warn
     from gpucore.lookup import look_up
     from gpucore.render.address import address_sections
-    from gpucore.render.json import to_json
-    from gpucore.render.text import write_text
     from gpucore.waves.address import Question
 
+    if not dumps:
+        raise click.UsageError("Missing argument 'DUMP...'.")
     if space in _SEGMENT_SPACES and number >> 32:
         raise click.UsageError(f"A {space} address has 32 bits; a plain pointer needs no --space.")
     if lane is not None and wave is None:
         raise click.UsageError("--lane needs --wave.")
-    destination = Output(output, form, inputs=(*dumps, rocr))
     with progress_display() as progress:
-        report = look_up(
-            Question(number, space, wave, lane, count), dumps, rocr, sysroot, debug_dirs, progress
-        )
+        report = look_up(Question(number, space, wave, lane, count), dumps, *sources, progress)
     warn(report.warnings)
-    with destination.open() as stream:
-        if destination.form == "json":
-            stream.write(to_json(report))
-        else:
-            write_text(address_sections(report), stream)
+    output.write(report, address_sections(report))

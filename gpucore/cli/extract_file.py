@@ -2,10 +2,10 @@
 
 import os
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from gpucore.cli.output import Output, check_destination
+from gpucore.cli.output import Output, check_destination, is_special
 from gpucore.cli.stderr import warn
 from gpucore.errors import GpucoreError
 from gpucore.extract.extraction import Extract
@@ -15,16 +15,15 @@ from gpucore.render.text import write_text
 
 
 class ExtractFile:
-    """Make it before the slow work, so that a mistake shows at once."""
+    """It is made before the slow work, so that a mistake shows at once."""
 
-    def __init__(self, path: Path, inputs: Iterable[Path | None], *, compress: bool, overwrite: bool) -> None:
-        check_destination(path, inputs)
-        if str(path) == "-" or (path.exists() and not path.is_file()):
+    def __init__(self, path: Path, *, stacks: bool, compress: bool, overwrite: bool) -> None:
+        check_destination(path)
+        if str(path) == "-" or is_special(path):
             raise GpucoreError(f"cannot write a dump to {path}; give -o the name of a regular file")
         if os.path.lexists(path) and not overwrite:
             raise GpucoreError(f"{path} exists; give -o another name, or add --force")
-        if not os.access(path.parent, os.W_OK):
-            raise GpucoreError(f"cannot write {path}: its directory is not writable; give -o another")
+        self.stacks = stacks
         self._path = path
         self._compress = compress
         self._overwrite = overwrite
@@ -45,7 +44,7 @@ class ExtractFile:
         )
         kept = Section(title="Kept", lines=list(_kept(extract)))
         private = Section(title="May still be private", style="warn", lines=list(_private(extract)))
-        with Output(None, "text", ()).open() as stream:
+        with Output().open() as stream:
             write_text([written, *more, kept, private], stream)
 
 

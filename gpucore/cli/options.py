@@ -1,23 +1,32 @@
-"""Arguments and options that mean the same in every command."""
+"""Arguments and options that mean the same in every command.
+
+A set of options reaches a command as one parameter.
+"""
 
 from collections.abc import Callable
+from functools import wraps
+from inspect import signature
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-F = TypeVar("F", bound=Callable[..., object])
+if TYPE_CHECKING:
+    from gpucore.cli.extract_file import ExtractFile
+    from gpucore.cli.output import Output
+    from gpucore.render.view.detail import Detail
+
+Command = Callable[..., None]
+Decorator = Callable[[Command], Command]
+
+FINDINGS_EXIT_STATUS = 3
 
 # Unchecked here: click would call a missing file wrong usage, and that is exit status 1, not 2.
 PATH = click.Path(readable=False, path_type=Path)
 
 dumps = click.argument("dumps", metavar="DUMP...", nargs=-1, required=True, type=PATH)
-
-rocr = click.option(
-    "--rocr",
-    metavar="LIB",
-    type=PATH,
-    help="The libhsa-runtime64.so that the process ran, or its debug file. Optional: adds detail.",
+database = click.option(
+    "--db", metavar="FILE", type=PATH, help="The database. Default: ~/.local/share/gpucore/scan.db."
 )
 sysroot = click.option(
     "--sysroot", metavar="DIR", type=PATH, help="Look up the paths recorded in the core under DIR only."
@@ -32,20 +41,113 @@ debug_dirs = click.option(
 )
 
 
-def symbol_sources(command: F) -> F:
-    """Adds the parameters `rocr`, `sysroot` and `debug_dirs`."""
-    return rocr(sysroot(debug_dirs(command)))
+def _as_one(name: str, make: Callable[..., object], *options: Decorator) -> Decorator:
+    """The command gets the parameter `name`: what `make` returns for the options that it takes."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**values: Any) -> None:
+            made = make(**{key: values.pop(key) for key in signature(make).parameters})
+            command(**values, **{name: made})
+
+        decorated: Command = run
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
 
 
-def report_output(*forms: str) -> Callable[[F], F]:
-    """Adds the parameters `form` and `output`, from which a command makes its `Output`."""
-    form = click.option(
-        "--format",
-        "form",
-        type=click.Choice(forms),
-        help="Default: what the name given to -o ends in, or else text.",
+class Sources(NamedTuple):
+    """Where libraries and debug files are."""
+
+    rocr: Path | None
+    sysroot: Path | None
+    debug_dirs: tuple[Path, ...]
+
+
+sources = _as_one(
+    "sources",
+    Sources,
+    click.option(
+        "--rocr",
+        metavar="LIB",
+        type=PATH,
+        help="The libhsa-runtime64.so that the process ran, or its debug file. Optional: adds detail.",
+    ),
+    sysroot,
+    debug_dirs,
+)
+
+
+def output(*forms: str) -> Decorator:
+    def make(form: str | None, output: Path | None) -> "Output":
+        from gpucore.cli.output import Output
+
+        return Output(output, form, forms)
+
+    return _as_one(
+        "output",
+        make,
+        click.option(
+            "--format",
+            "form",
+            type=click.Choice(forms),
+            help="Default: what the name given to -o ends in, or else text.",
+        ),
+        click.option(
+            "-o", "--output", metavar="FILE", type=PATH, help="Write to FILE instead of standard output."
+        ),
     )
-    output = click.option(
-        "-o", "--output", metavar="FILE", type=PATH, help="Write to FILE instead of standard output."
-    )
-    return lambda command: form(output(command))
+
+
+def _extract_file(output: Path, no_stacks: bool, no_compress: bool, force: bool) -> "ExtractFile":
+    from gpucore.cli.extract_file import ExtractFile
+
+    return ExtractFile(output, stacks=not no_stacks, compress=not no_compress, overwrite=force)
+
+
+extract_file = _as_one(
+    "file",
+    _extract_file,
+    click.option("-o", "--output", metavar="FILE", type=PATH, required=True, help="Write to FILE."),
+    click.option("--no-stacks", is_flag=True, help="Leave out the stacks' contents. Backtraces stay."),
+    click.option("--no-compress", is_flag=True, help="Write a plain ELF core, which gdb opens too."),
+    click.option("--force", is_flag=True, help="Replace FILE if it exists."),
+)
+
+
+def _queue_numbers(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[int, ...]:
+    try:
+        return tuple(int(value, 0) for value in values)
+    except ValueError:
+        raise click.BadParameter("give a queue's id, such as 3, or a ring's address, with its 0x") from None
+
+
+def _detail(queues: tuple[int, ...], packets: bool, threads: bool, raw: bool, everything: bool) -> "Detail":
+    from gpucore.render.view.detail import Detail
+
+    return Detail(queues=queues, packets=packets, threads=threads, raw=raw, everything=everything)
+
+
+detail = _as_one(
+    "detail",
+    _detail,
+    click.option(
+        "--queue",
+        "queues",
+        metavar="ID",
+        multiple=True,
+        callback=_queue_numbers,
+        help="Show this queue in full, and no other. ID is its id or its ring's address. May be repeated.",
+    ),
+    click.option("--packets", is_flag=True, help="Show every queue and packet in full."),
+    click.option("--threads", is_flag=True, help="Show every thread's whole stack and wait."),
+    click.option("--raw", is_flag=True, help="Show packets in full, with their bytes."),
+    click.option("--all", "everything", is_flag=True, help="Leave nothing out, as in JSON."),
+)
+
+
+def check_detail(detail: "Detail", output: "Output") -> None:
+    if detail.queues and output.form == "json":
+        raise click.UsageError("--queue does not go with JSON, which always holds every queue.")

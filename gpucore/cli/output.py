@@ -1,8 +1,9 @@
 """Where a command's report goes."""
 
 import io
+import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO, cast
@@ -11,23 +12,37 @@ import click
 
 from gpucore.errors import GpucoreError
 from gpucore.files import atomic_write
+from gpucore.render.outline import Section
+from gpucore.render.text import write_text
 
 _FORM_BY_SUFFIX = {".json": "json", ".md": "markdown", ".html": "html"}
 _STDOUT_NAMES = ("-", "/dev/stdout")
 
 
 class Output:
-    """The values of -o and --format. Make it before the slow work, so that a mistake shows at once."""
+    """The values of -o and --format. It is made before the slow work, so that a mistake shows at once."""
 
-    def __init__(self, path: Path | None, form: str | None, inputs: Iterable[Path | None]) -> None:
+    def __init__(
+        self, path: Path | None = None, form: str | None = None, forms: Sequence[str] = ("text",)
+    ) -> None:
         self.path = None if str(path) in _STDOUT_NAMES else path
-        self.form = form or _implied_form(self.path)
+        self.form = form or _FORM_BY_SUFFIX.get(self.path.suffix.lower() if self.path else "", "text")
+        if self.form not in forms:
+            raise click.UsageError(
+                f"This command cannot write {self.form}; give -o another name, or add --format."
+            )
         if self.path:
-            check_destination(self.path, inputs)
+            check_destination(self.path)
 
-    def write(self, text: str) -> None:
+    def write(self, record: object, sections: Iterable[Section]) -> None:
+        """The record as JSON, or the sections as text."""
         with self.open() as stream:
-            stream.write(text)
+            if self.form == "json":
+                from gpucore.render.json import to_json
+
+                stream.write(to_json(record))
+            else:
+                write_text(sections, stream)
 
     @contextmanager
     def open(self) -> Iterator[TextIO]:
@@ -35,36 +50,47 @@ class Output:
         try:
             with _file(self.path) if self.path else _stdout(self.form) as stream:
                 yield stream
+        except BrokenPipeError:
+            raise
         except OSError as error:
             raise GpucoreError(f"cannot write {self.path or 'standard output'}: {error.strerror}") from error
 
 
-def check_destination(path: Path, inputs: Iterable[Path | None]) -> None:
-    """Refuse an output that is one of the inputs, under any name, or that has nowhere to go."""
+def check_destination(path: Path) -> None:
+    """Refuse an output that is one of the command's inputs, under any name, or that has nowhere to go."""
     if path.is_dir():
-        raise GpucoreError(f"cannot write {path}: it is a directory; give -o the name of a file")
-    if not path.parent.is_dir():
-        raise GpucoreError(f"cannot write {path}: there is no directory {path.parent}")
-    sources = [Path("/dev/stdin") if str(source) == "-" else source for source in inputs if source]
-    if path.is_file() and any(source.exists() and path.samefile(source) for source in sources):
+        raise GpucoreError(f"cannot write {path}: it is a folder; give -o the name of a file")
+    if is_special(path):
+        return
+    target = Path(os.path.realpath(path))
+    if target.is_symlink():
+        raise GpucoreError(f"cannot write {path}: its links form a loop; give -o another name")
+    folder = target.parent if path.is_symlink() else path.parent
+    if not folder.is_dir():
+        raise GpucoreError(f"cannot write {path}: there is no folder {folder}")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in _inputs()):
         raise GpucoreError(f"will not overwrite {path}: it is an input; give -o another name")
+    if not os.access(folder, os.W_OK):
+        raise GpucoreError(f"cannot write {path}: its folder is not writable; give -o another")
 
 
-def _implied_form(path: Path | None) -> str:
-    """The format that the file's name asks for, if the running command has that format."""
-    form = _FORM_BY_SUFFIX.get(path.suffix.lower(), "text") if path else "text"
-    for option in click.get_current_context().command.params:
-        if option.name == "form" and isinstance(option.type, click.Choice) and form in option.type.choices:
-            return form
-    return "text"
+def is_special(path: Path) -> bool:
+    """Such as a device or a pipe, which a rename would destroy."""
+    return path.exists() and not path.is_file()
+
+
+def _inputs() -> Iterator[Path]:
+    """Every other path on the command line."""
+    for name, value in click.get_current_context().params.items():
+        for each in value if isinstance(value, tuple) else [value]:
+            if isinstance(each, Path) and name != "output":
+                yield Path("/dev/stdin") if str(each) == "-" else each
 
 
 @contextmanager
 def _file(path: Path) -> Iterator[TextIO]:
-    # Renaming over a device or a pipe would destroy it.
-    special = path.exists() and not path.is_file()
     with (
-        path.open("wb") if special else atomic_write(path.resolve()) as binary,
+        path.open("wb") if is_special(path) else atomic_write(path.resolve()) as binary,
         io.TextIOWrapper(binary, encoding="utf-8", errors="backslashreplace") as stream,
     ):
         yield stream

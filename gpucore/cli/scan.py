@@ -9,30 +9,26 @@ from typing import TYPE_CHECKING
 import click
 
 from gpucore.cli import options
-from gpucore.cli.analyze import FINDINGS_EXIT_STATUS
 
 if TYPE_CHECKING:
     from gpucore.cli.output import Output
     from gpucore.fleet.store import Store
     from gpucore.model.scan import Scan
 
+
 _MIB = 1 << 20
 _BAR_CELLS = 24
 
-database = click.option(
-    "--db", metavar="FILE", type=options.PATH, help="The database. Default: ~/.local/share/gpucore/scan.db."
-)
 
-
-def _limit(flag: str, unit: str, default: int, text: str) -> Callable[[options.F], options.F]:
+def _limit(flag: str, unit: str, default: int, text: str) -> options.Decorator:
     kind = click.IntRange(1, 2_000_000)
     return click.option(flag, metavar=unit, type=kind, default=default, help=f"{text} Default: {default}.")
 
 
 @click.command()
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=options.PATH)
-@database
-@options.report_output("text", "json", "html")
+@options.database
+@options.output("text", "json", "html")
 @click.option("--fail-on-new", is_flag=True, help="Exit with status 3 if there is a new bug.")
 @click.option("--force", is_flag=True, help="Analyse unchanged cores again.")
 @click.option(
@@ -50,8 +46,7 @@ def _limit(flag: str, unit: str, default: int, text: str) -> Callable[[options.F
 def scan(
     folders: tuple[Path, ...],
     db: Path | None,
-    form: str | None,
-    output: Path | None,
+    output: "Output",
     fail_on_new: bool,
     force: bool,
     jobs: int | None,
@@ -68,44 +63,37 @@ def scan(
     new, what is frequent, and which GPUs look sick. With -o NAME.html, each core's page goes into
     NAME-cores/.
     """
-    from gpucore.cli.output import Output
+    from gpucore.cli.database import choose_database
     from gpucore.cli.stderr import progress_display, warn
-    from gpucore.fleet import discovery, executors, store
+    from gpucore.fleet import discovery, executors
     from gpucore.fleet.scan import scan as scan_folders
+    from gpucore.fleet.store import open_for_scan
     from gpucore.fleet.task import Settings
+    from gpucore.render.scan import scan_sections
 
     if jobs and scheduler:
         raise click.UsageError("--jobs does not go with --scheduler, whose workers set the pace.")
-    path = db or store.default_path()
-    destination = Output(output, form, inputs=())
-    _check_output(destination.path, path)
+    path = choose_database(db, output.path)
     roots = discovery.resolve_roots(folders)
     settings = Settings(
         seconds=timeout,
         memory=memory_limit * _MIB,
         spool=spool_limit * _MIB,
-        sysroot=discovery.resolve_roots([sysroot])[0] if sysroot else None,
-        debug_dirs=discovery.resolve_roots(debug_dirs),
+        sysroot=discovery.resolve_folder(sysroot) if sysroot else None,
+        debug_dirs=tuple(map(discovery.resolve_folder, debug_dirs)),
     )
     runner = executors.cluster_runner(scheduler) if scheduler else executors.local_runner(jobs)
-    with store.open_for_scan(
-        path, lambda: warn([f"waiting for another scan to finish with {path}"])
-    ) as results:
+    with open_for_scan(path, lambda: warn([f"waiting for another scan to finish with {path}"])) as store:
         with runner as run, progress_display() as display:
-            result = scan_folders(roots, results, run, settings, force, partial(_bar, display, "cores"))
-        _write(result, results, destination, db)
+            result = scan_folders(roots, store, run, settings, force, partial(_bar, display, "cores"))
+        if output.form == "html":
+            _write_dashboard(result, store, output)
+        else:
+            output.write(result, scan_sections(result, db))
         # Only now: if the scan dies before its output is written, the next one still says what is new.
-        results.mark_reported(bucket.signature for bucket in result.buckets if bucket.new)
+        store.mark_reported(bucket.signature for bucket in result.buckets if bucket.new)
     if fail_on_new and result.new_bugs:
-        raise click.exceptions.Exit(FINDINGS_EXIT_STATUS)
-
-
-def _check_output(path: Path | None, db: Path) -> None:
-    from gpucore.dump.sniff import sniff
-    from gpucore.errors import GpucoreError
-
-    if path and (path.resolve() == db.resolve() or sniff(path)):
-        raise GpucoreError(f"will not overwrite {path}: it is a dump or the database; give -o another name")
+        raise click.exceptions.Exit(options.FINDINGS_EXIT_STATUS)
 
 
 def _bar(display: Callable[[str, int, int | None], None], noun: str, done: int, total: int) -> None:
@@ -113,29 +101,17 @@ def _bar(display: Callable[[str, int, int | None], None], noun: str, done: int, 
     display(f"[{cells:.<{_BAR_CELLS}}] {done:,} of {total:,} {noun}", done, total)
 
 
-def _write(result: "Scan", results: "Store", destination: "Output", db: Path | None) -> None:
-    if destination.form == "html":
-        destination.write(_dashboard(result, results, destination.path))
-    elif destination.form == "json":
-        from gpucore.render.json import to_json
-
-        destination.write(to_json(result))
-    else:
-        from gpucore.render.scan import sections
-        from gpucore.render.text import write_text
-
-        with destination.open() as stream:
-            write_text(sections(result, db), stream)
-
-
-def _dashboard(result: "Scan", results: "Store", path: Path | None) -> str:
+def _write_dashboard(result: "Scan", store: "Store", output: "Output") -> None:
+    from gpucore.cli.output import is_special
     from gpucore.cli.stderr import progress_display
     from gpucore.fleet.pages import write_pages
     from gpucore.render.dashboard import to_dashboard
 
-    if path is None or (path.exists() and not path.is_file()):
-        return to_dashboard(result, None)
-    folder = path.with_name(f"{path.stem}-cores")
-    with progress_display() as display:
-        write_pages(result, results, folder, partial(_bar, display, "pages"))
-    return to_dashboard(result, os.fsencode(folder.name))
+    pages = None
+    if output.path and not is_special(output.path):
+        folder = output.path.with_name(f"{output.path.stem}-cores")
+        with progress_display() as display:
+            write_pages(result, store, folder, partial(_bar, display, "pages"))
+        pages = os.fsencode(folder.name)
+    with output.open() as stream:
+        stream.write(to_dashboard(result, pages))

@@ -3,10 +3,14 @@
 import re
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from gpucore.cli import options
+
+if TYPE_CHECKING:
+    from gpucore.cli.output import Output
 
 
 def _workgroup(_: click.Context, __: click.Parameter, value: str | None) -> tuple[int, ...] | None:
@@ -19,8 +23,8 @@ def _workgroup(_: click.Context, __: click.Parameter, value: str | None) -> tupl
 
 @click.command()
 @options.dumps
-@options.symbol_sources
-@options.report_output("text", "json")
+@options.sources
+@options.output("text", "json")
 @click.option("--registers", is_flag=True, help="Add each wave's registers, with their flags decoded.")
 @click.option(
     "--wave", "indices", metavar="N", type=int, multiple=True, help="Only this wave. May be repeated."
@@ -32,11 +36,8 @@ def _workgroup(_: click.Context, __: click.Parameter, value: str | None) -> tupl
 @click.option("--all", "everything", is_flag=True, help="List every group and wave, as in JSON.")
 def waves(
     dumps: tuple[Path, ...],
-    rocr: Path | None,
-    sysroot: Path | None,
-    debug_dirs: tuple[Path, ...],
-    form: str | None,
-    output: Path | None,
+    sources: options.Sources,
+    output: "Output",
     registers: bool,
     indices: tuple[int, ...],
     gpu: int | None,
@@ -49,20 +50,18 @@ def waves(
 
     DUMP... is a GPU core (gpucore.PID), best with its host core, or a merged core.
     """
-    from gpucore.cli.output import Output
     from gpucore.cli.stderr import progress_display, warn
     from gpucore.lookup import open_waves
     from gpucore.render.waves import write_waves_json, write_waves_text
     from gpucore.waves.listing import Choice
 
-    destination = Output(output, form, inputs=(*dumps, rocr))
     with ExitStack() as stack:
         with progress_display() as progress:
-            saved = stack.enter_context(open_waves(dumps, rocr, sysroot, debug_dirs, progress))
+            saved = stack.enter_context(open_waves(dumps, *sources, progress))
         listing, chosen = saved.listing(Choice(indices, gpu, kernel, workgroup, culprits))
         warn(listing.warnings)
-        stream = stack.enter_context(destination.open())
-        if destination.form == "json":
+        stream = stack.enter_context(output.open())
+        if output.form == "json":
             write_waves_json(listing, (saved.describe(index, registers) for index in sorted(chosen)), stream)
         else:
             write_waves_text(

@@ -25,10 +25,11 @@ def compare(snapshots: Sequence[Snapshot]) -> Comparison:
         process.sort(key=cmp_to_key(_lead))
     last_two = (process[-2:] for process in processes if len(process) > 1)
     latest = [process[-1] for process in processes]
+    warnings = (warning for _, report in snapshots for warning in report.warnings)
     return Comparison(
         progress=tuple(progress(old[1], new[1], (old[0], new[0])) for old, new in last_two),
         ranks=compare_ranks(latest) if len(latest) > 1 else None,
-        warnings=_mixed_jobs(latest),
+        warnings=(*dict.fromkeys(warnings), *_mixed_jobs(latest)),
     )
 
 

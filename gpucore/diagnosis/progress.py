@@ -12,11 +12,22 @@ from gpucore.model.wording import plural
 Ring = Queue | SdmaRing
 _WAITS_ON_WORK = ("unfinished_kernel", "unfinished_copy")
 _HANGS = ("deadlock", "orphan_signal", "unpublished_packet", "lost_wakeup", *_WAITS_ON_WORK)
+_DEBUGGER_STOPS = ("SIGSTOP", "SIGINT", "SIGTRAP")  # gdb's gcore records one, and the process goes on
+_ONE_MOMENT = (
+    "Cannot tell: nothing moved, but both dumps are of the same moment. "
+    "Take two of the running process, with `gpucore capture PID --again SECONDS` or gcore."
+)
+
+Status = Literal["stuck", "moving", "idle", "unknown"]
 
 
 def progress(earlier: Report, later: Report, names: tuple[str, str]) -> Progress:
     rings = tuple(_rings(earlier, later))
-    status, summary = _conclude(earlier, later, rings)
+    status: Status
+    if names[0] == names[1] or _show_one_death(earlier, later):
+        status, summary = "unknown", _ONE_MOMENT
+    else:
+        status, summary = _conclude(earlier, later, rings)
     return Progress(
         pid=later.process.pid, earlier=names[0], later=names[1], status=status, summary=summary, rings=rings
     )
@@ -25,6 +36,12 @@ def progress(earlier: Report, later: Report, names: tuple[str, str]) -> Progress
 def rings_of(report: Report) -> dict[int, Ring]:
     rings: tuple[Ring, ...] = (*report.queues, *report.sdma_rings)
     return {ring.ring: ring for ring in rings}
+
+
+def _show_one_death(earlier: Report, later: Report) -> bool:
+    """A process dies once, so these are copies of one core, or a core and its extract."""
+    end = earlier.process.termination
+    return end is not None and end == later.process.termination and end.signal not in _DEBUGGER_STOPS
 
 
 def _rings(earlier: Report, later: Report) -> Iterator[RingProgress]:
@@ -94,9 +111,7 @@ def _is_drained(ring: Ring) -> bool:
     return (ring.pending if isinstance(ring, Queue) else _count_pending(ring)) == 0
 
 
-def _conclude(
-    earlier: Report, later: Report, rings: tuple[RingProgress, ...]
-) -> tuple[Literal["stuck", "moving", "idle", "unknown"], str]:
+def _conclude(earlier: Report, later: Report, rings: tuple[RingProgress, ...]) -> tuple[Status, str]:
     moved = sum(ring.status == "moved" for ring in rings)
     still: set[int] = {ring.ring for ring in rings if ring.status == "still"}
     # A ring that stands still may only be waiting for one that moves, so the root causes decide.

@@ -10,9 +10,7 @@ from gpucore.diagnosis.launch import host_of, rank_of, world_size_of
 from gpucore.model.compare import Ranks, Standing
 from gpucore.model.findings import Finding
 from gpucore.model.report import Report
-from gpucore.model.wording import plural
-
-MAX_NAMED = 8  # odd ranks in the summary
+from gpucore.model.wording import first_few, plural
 
 
 def leading_finding(report: Report) -> Finding | None:
@@ -54,12 +52,12 @@ def _standing(name: str, report: Report) -> Standing:
         odd=False,
         state=finding.cause if finding else "unknown" if status == "findings" else status,
         kernel=finding.kernel if finding else None,
-        position=_position(report, finding) if finding else None,
+        packet_index=_packet_index(report, finding) if finding else None,
         summary=finding.summary if finding else report.verdict.summary,
     )
 
 
-def _position(report: Report, finding: Finding) -> int | None:
+def _packet_index(report: Report, finding: Finding) -> int | None:
     for ref in finding.packets[:1]:
         packets = (packet for queue in report.queues if queue.ring == ref.ring for packet in queue.packets)
         return next((packet.index for packet in packets if packet.slot == ref.slot), None)
@@ -89,7 +87,7 @@ def _judge(known: Sequence[Standing], in_collective: set[str]) -> tuple[list[Sta
 
 def _judge_positions(known: Sequence[Standing], in_collective: set[str]) -> tuple[list[Standing], str]:
     """All are in the same kernel. Ranks run the same program, so a different count of packets tells."""
-    placed = [(each, each.position) for each in known if each.position is not None]
+    placed = [(each, each.packet_index) for each in known if each.packet_index is not None]
     flags = minority([position for _, position in placed]) if placed else []
     if not any(flags):
         advice = " That points at the transport between them." if in_collective else ""
@@ -101,11 +99,10 @@ def _judge_positions(known: Sequence[Standing], in_collective: set[str]) -> tupl
 
 
 def _opening(odd: Sequence[Standing]) -> str:
-    labels = [each.core if each.rank is None else f"rank {each.rank}" for each in odd[:MAX_NAMED]]
+    labels = [each.core if each.rank is None else f"rank {each.rank}" for each in odd]
     if len(odd) == 1:
         return f"The odd one out is {labels[0]}: it shows"
-    rest = f" and {len(odd) - MAX_NAMED:,} more" if len(odd) > MAX_NAMED else ""
-    return f"The odd ones out are {', '.join(labels)}{rest}: the first shows"
+    return f"The odd ones out are {first_few(labels)}: the first shows"
 
 
 def _place(standing: Standing) -> str:

@@ -15,6 +15,10 @@ RESERVE = 128 << 20  # of free space, left to other programs
 _ZEROS, _ZERO_PAGE = bytes(CHUNK), bytes(PAGE)
 
 
+class SpoolFull(GpucoreError):
+    """There is no room to unpack a core, which may well be sound."""
+
+
 class Spooler:
     """Copies the streams of one process, within one allowance of disk space."""
 
@@ -48,13 +52,13 @@ class Spooler:
         """Most of a core is zeros, which take no space, so the need is not known beforehand."""
         self._used += size
         if self._limit is not None and self._used > self._limit:
-            raise GpucoreError(
+            raise SpoolFull(
                 f"{name} needs more than the {self._limit:,} bytes of temporary space allowed; "
-                "raise the limit, or decompress it first"
+                "raise --spool-limit, or decompress it first"
             )
         disk = os.fstatvfs(descriptor)
         if disk.f_blocks and disk.f_bavail * disk.f_frsize < size + RESERVE:
-            raise GpucoreError(f"not enough temporary space to unpack {name}; set TMPDIR to a larger disk")
+            raise SpoolFull(f"not enough temporary space to unpack {name}; set TMPDIR to a larger disk")
 
 
 def _data_runs(chunk: bytes) -> Iterator[tuple[int, int]]:

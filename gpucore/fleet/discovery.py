@@ -1,6 +1,7 @@
 """The regular files under some folders, and whether each is finished."""
 
 import os
+import re
 import stat
 import time
 from collections.abc import Iterator, Sequence
@@ -8,10 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from gpucore.dump.elf import FILE_HEADER
+from gpucore.dump.sniff import DumpKind, sniff
+from gpucore.dump.streams import unwrap
 from gpucore.errors import GpucoreError
 from gpucore.model.scan import Skipped
 
 QUIET_SECONDS = 2  # for which a damaged file must have been unchanged, or it may just be unfinished
+
+_NAMED_LIKE_A_CORE = re.compile(r"(?<![a-z])(gpu)?core(dump)?(?![a-z])", re.IGNORECASE)
 
 
 class File(NamedTuple):
@@ -35,12 +41,16 @@ def shown(path: bytes) -> str:
 
 
 def resolve_roots(folders: Sequence[Path]) -> tuple[bytes, ...]:
-    """Each ends in a slash. One folder gives the same paths however it is named."""
     for folder in folders:
         if folder.is_file():
-            raise GpucoreError(f"{folder} is not a directory; for one core, run `gpucore analyze`")
-        os.scandir(folder).close()  # a mistake in a crontab must not look like a quiet night
-    return tuple({os.fsencode(folder.resolve()).rstrip(b"/") + b"/": None for folder in folders})
+            raise GpucoreError(f"{folder} is not a folder; for one core, run `gpucore analyze`")
+    return tuple(dict.fromkeys(map(resolve_folder, folders)))
+
+
+def resolve_folder(folder: Path) -> bytes:
+    """It ends in a slash, and is the same however the folder is named."""
+    os.scandir(folder).close()  # a mistake in a crontab must not look like a quiet night
+    return os.fsencode(folder.resolve()).rstrip(b"/") + b"/"
 
 
 def walk(roots: tuple[bytes, ...]) -> Iterator[File | Skipped]:
@@ -68,6 +78,24 @@ def _regular_file(entry: os.DirEntry[bytes]) -> Iterator[File | Skipped]:
         return
     if stat.S_ISREG(status.st_mode):
         yield File.of(entry.path, status)
+
+
+def kind_of(file: File) -> DumpKind | None:
+    """By content. The name decides only if damage hides that, so that a lost core shows as a failure."""
+    path = as_path(file.path)
+    return sniff(path) or (
+        DumpKind.HOST if _NAMED_LIKE_A_CORE.search(path.name) and _is_garbled(path) else None
+    )
+
+
+def _is_garbled(path: Path) -> bool:
+    """It is compressed, and breaks off or fails before a header's worth of bytes."""
+    with path.open("rb") as file:
+        try:
+            stream = unwrap(file, "")
+        except GpucoreError:
+            return True
+        return stream.origin is not None and len(stream.head) < FILE_HEADER.size
 
 
 def has_changed(file: File) -> bool:

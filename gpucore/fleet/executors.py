@@ -63,8 +63,8 @@ def _connect(address: str) -> Any:
         import distributed.comm.addressing
     except ImportError as error:
         raise GpucoreError(
-            "--scheduler needs Dask: run `pip install distributed`, "
-            "or `pip install '.[cluster]'` in a checkout of gpucore"
+            "--scheduler needs the extra gpucore[cluster]: run `pip install distributed`, "
+            "or `pip install '.[cluster]'` in a checkout"
         ) from error
     logging.disable()  # Dask and Tornado log tracebacks for what they also raise
     client: Any = distributed.Client

@@ -1,14 +1,16 @@
 """Host cores and GPU cores into pairs. A GPU core records no pid, so names suggest and headers decide."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from pathlib import Path
 
 from gpucore.dump.core_file import CoreFile
 from gpucore.dump.notes import read_identity
 from gpucore.dump.pairing import belong_together, names_disagree
-from gpucore.dump.sniff import peek
+from gpucore.dump.sniff import DumpKind, peek, sniff
 from gpucore.fleet.discovery import File, as_path
 
 MAX_CANDIDATES = 32  # host cores that are tried for one GPU core, for each kind of clue
@@ -34,6 +36,19 @@ def pair(
                 break
     _headers.cache_clear()
     return pairs
+
+
+def join_halves(paths: Sequence[Path]) -> list[tuple[Path, ...]]:
+    """The paths in their order, except that a GPU core goes with its host core."""
+    kinds = {path: kind for path in paths if (kind := sniff(path))}
+    named = {File.of(os.fsencode(path.absolute()), path.stat()): path for path in kinds}
+    hosts, gpu_cores = (
+        [file for file, path in named.items() if kinds[path] is kind]
+        for kind in (DumpKind.HOST, DumpKind.GPU)
+    )
+    partners = {named[host]: named[gpu_core] for host, gpu_core in pair(hosts, gpu_cores, {}).items()}
+    taken = set(partners.values())
+    return [(path, partners[path]) if path in partners else (path,) for path in paths if path not in taken]
 
 
 def _clues(file: File, pids: list[int]) -> list[object]:

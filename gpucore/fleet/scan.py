@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal
 
-from gpucore.dump.sniff import DumpKind, sniff
+from gpucore.dump.sniff import DumpKind
 from gpucore.fleet import discovery, summary
-from gpucore.fleet.discovery import File, as_path, shown
+from gpucore.fleet.discovery import File, shown
 from gpucore.fleet.executors import Runner
 from gpucore.fleet.ledger import Ledger
 from gpucore.fleet.pairing import pair
@@ -59,7 +59,7 @@ def _classify(
         stamp, name = known.pop(file.path, (None, None))
         if force or stamp != file.stamp:
             try:
-                kind = sniff(as_path(file.path))
+                kind = discovery.kind_of(file)
             except OSError as error:
                 skipped.append(Skipped(shown(file.path), str(error.strerror)))
                 continue

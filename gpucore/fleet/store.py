@@ -131,12 +131,6 @@ class Store:
         return found[0]
 
 
-def default_path() -> Path:
-    from platformdirs import user_data_path
-
-    return user_data_path("gpucore") / "scan.db"
-
-
 @contextmanager
 def open_for_scan(path: Path, on_wait: Callable[[], None]) -> Iterator[Store]:
     """Makes the database if need be. Scans take turns: a second one waits, and finds the work done."""

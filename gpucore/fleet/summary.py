@@ -52,8 +52,8 @@ def buckets(store: Store, groups: Sequence[Group]) -> list[Bucket]:
                 summary=store.summary(rows[-1].report),
                 first_seen=utc(rows[0].time),
                 last_seen=utc(rows[-1].time),
-                incidents=incident_counts[signature],
-                hosts=len({row.host for row in rows if row.host}),
+                incident_count=incident_counts[signature],
+                host_count=len({row.host for row in rows if row.host}),
                 days=dict(Counter(utc(row.time).date().isoformat() for row in rows)),
             )
             found.append(bucket)
@@ -69,7 +69,7 @@ def incidents(groups: Sequence[Group]) -> Iterator[Incident]:
                 time=utc(group[0].time),
                 cores=tuple(shown(row.path) for row in group),
                 hosts=tuple(sorted({row.host for row in group if row.host})),
-                signatures=dict(Counter(row.signature for row in group if row.signature).most_common()),
+                signature_counts=dict(Counter(row.signature for row in group if row.signature).most_common()),
                 odd_ranks=tuple(sorted({row.rank for row, is_odd in odd if is_odd and row.rank is not None})),
             )
 
@@ -98,9 +98,11 @@ def suspect_gpus(groups: Sequence[Group]) -> list[SuspectGpu]:
         if at_node >= SUSPECT_JOBS_POINTING_AT_NODE or (jobs >= SUSPECT_JOBS and len(signatures) > 1):
             last_seen = utc(max(row.time for row in rows))
             suspects.append(
-                SuspectGpu(host=host, pci=pci, jobs=jobs, signatures=tuple(signatures), last_seen=last_seen)
+                SuspectGpu(
+                    host=host, pci=pci, job_count=jobs, signatures=tuple(signatures), last_seen=last_seen
+                )
             )
-    return sorted(suspects, key=lambda gpu: -gpu.jobs)
+    return sorted(suspects, key=lambda gpu: -gpu.job_count)
 
 
 def _own_failures(group: Group) -> Iterator[Row]:

@@ -14,6 +14,7 @@ from gpucore.analysis import read_report, search_for, take_survey
 from gpucore.diagnosis.launch import job_of, rank_of
 from gpucore.diagnosis.ranks import leading_finding
 from gpucore.dump.open import open_dumps
+from gpucore.dump.spool import SpoolFull
 from gpucore.errors import GpucoreError
 from gpucore.fleet.discovery import as_path
 from gpucore.fleet.origin import node_of
@@ -59,7 +60,7 @@ def outcome_of(task: Task) -> Outcome:
         reason = f"it needs more than {size(task.settings.memory)} of memory; raise --memory-limit"
         return Failure(reason, transient=True)
     except GpucoreError as error:
-        circumstances = isinstance(error.__cause__, OSError) or "temporary space" in str(error)
+        circumstances = isinstance(error.__cause__, OSError) or isinstance(error, SpoolFull)
         return Failure(inert(str(error)), transient=circumstances)
     except Exception as error:  # the boundary of the process: even a bug costs only this core
         return Failure(inert(f"a bug in gpucore, please report it: {error!r}"), transient=True)

@@ -7,8 +7,7 @@ from msgspec import Struct
 from gpucore.model.base import Address
 from gpucore.model.findings import Cause
 from gpucore.model.kernels import KernelName
-
-SCHEMA = 1
+from gpucore.model.report import SCHEMA
 
 
 class RingProgress(Struct, frozen=True, kw_only=True):
@@ -43,7 +42,7 @@ class Standing(Struct, frozen=True, kw_only=True):
     odd: bool
     state: Cause | Literal["idle", "running", "unknown"]
     kernel: KernelName | None
-    position: int | None  # the index, in its queue, of the packet that it stands at
+    packet_index: int | None  # of the packet that it stands at
     summary: str
 
 

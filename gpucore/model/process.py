@@ -58,7 +58,7 @@ class Allocation(Struct, frozen=True, kw_only=True):
     address: Address
     size: int
     gpu: int | None  # None for host memory
-    owner: Literal["application", "runtime"] | None = None
+    owner: str | None = None  # "runtime" if that is known; ROCr does not record who asked
     use: str | None = None  # what the runtime keeps there, if known
 
 

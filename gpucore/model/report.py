@@ -12,7 +12,7 @@ from gpucore.model.queues import Queue, SdmaRing
 from gpucore.model.threads import Signal, Thread
 from gpucore.model.waves import WaveGroup
 
-SCHEMA = 1
+SCHEMA = 1  # of the JSON of every command
 
 
 class Verdict(Struct, frozen=True):

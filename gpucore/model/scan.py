@@ -7,8 +7,7 @@ from msgspec import Struct
 
 from gpucore.model.findings import Cause
 from gpucore.model.kernels import KernelName
-
-SCHEMA = 1
+from gpucore.model.report import SCHEMA
 
 
 class Core(Struct, frozen=True, kw_only=True):
@@ -43,8 +42,8 @@ class Bucket(Symptom, frozen=True, kw_only=True):
     summary: str  # of its latest core
     first_seen: datetime
     last_seen: datetime
-    incidents: int  # the ranks of a job that died together count once
-    hosts: int
+    incident_count: int  # the ranks of a job that died together count once
+    host_count: int
     days: dict[str, int]  # cores by ISO date
 
 
@@ -55,7 +54,7 @@ class Incident(Struct, frozen=True, kw_only=True):
     time: datetime
     cores: tuple[str, ...]
     hosts: tuple[str, ...]
-    signatures: dict[str, int]
+    signature_counts: dict[str, int]
     odd_ranks: tuple[int, ...]  # those whose signature is not the majority's
 
 
@@ -64,7 +63,7 @@ class SuspectGpu(Struct, frozen=True, kw_only=True):
 
     host: str
     pci: str
-    jobs: int
+    job_count: int
     signatures: tuple[str, ...]
     last_seen: datetime
 

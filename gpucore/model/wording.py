@@ -1,5 +1,8 @@
 """Numbers in words, the same in findings and in every report format."""
 
+from collections.abc import Sequence
+
+_FEW = 8
 _UNITS = ("KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
@@ -15,3 +18,9 @@ def size(count: int) -> str:
         return plural(count, "byte")
     whole, rest = divmod(count, 1024**power)
     return f"{count / 1024**power:.1f} {_UNITS[power - 1]}" if rest else f"{whole} {_UNITS[power - 1]}"
+
+
+def first_few(items: Sequence[object]) -> str:
+    """Such as "3, 5", or the first eight "and 12 more"."""
+    rest = f" and {len(items) - _FEW:,} more" if len(items) > _FEW else ""
+    return ", ".join(map(str, items[:_FEW])) + rest

@@ -4,7 +4,7 @@ from gpucore.model.address import AddressReport, Place
 from gpucore.model.wording import size
 from gpucore.render.outline import Line, Section, listed
 from gpucore.render.view.packets import hex_dump
-from gpucore.render.waves import gap_sections
+from gpucore.render.view.verdict import gap_sections
 
 
 def address_sections(report: AddressReport) -> list[Section]:

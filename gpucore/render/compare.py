@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from gpucore.diagnosis import names
 from gpucore.model.compare import Comparison, Progress, Ranks, RingProgress, Standing
-from gpucore.model.wording import plural
+from gpucore.model.wording import first_few, plural
 from gpucore.render.outline import Line, Section, Style, capped, listed
 
 MAX_ROWS = 16
@@ -12,7 +12,7 @@ MAX_ROWS = 16
 _STYLES: dict[str, Style] = {"stuck": "bad", "still": "bad", "moving": "good", "moved": "good"}
 
 
-def sections(comparison: Comparison) -> Iterator[Section]:
+def comparison_sections(comparison: Comparison) -> Iterator[Section]:
     if comparison.ranks:
         yield from _ranks(comparison.ranks)
     for progress in comparison.progress:
@@ -51,9 +51,7 @@ def _ranks(ranks: Ranks) -> Iterator[Section]:
     yield _answer(ranks.summary, "bad" if standings[0].odd else "strong")
     lines = capped(standings, MAX_ROWS, _standing, "rank", "--format json")
     if ranks.missing:
-        more = len(ranks.missing) - MAX_ROWS
-        numbers = listed(*map(str, ranks.missing[:MAX_ROWS]), more > 0 and f"and {more:,} more")
-        lines.append(Line(label="no core:", style="warn", text=f"rank {numbers}"))
+        lines.append(Line(label="no core:", style="warn", text=f"rank {first_few(ranks.missing)}"))
     yield Section(title="Ranks", lines=lines)
 
 
@@ -61,7 +59,7 @@ def _standing(standing: Standing) -> Line:
     place = listed(
         standing.state.replace("_", " "),
         names.kernel(standing.kernel.name) if standing.kernel else None,
-        standing.position is not None and f"at packet {standing.position:,}",
+        standing.packet_index is not None and f"at packet {standing.packet_index:,}",
     )
     name = standing.core if standing.rank is None else f"rank {standing.rank}"
     return Line(

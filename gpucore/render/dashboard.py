@@ -7,8 +7,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from gpucore.model.scan import Core, Scan
+from gpucore.model.wording import first_few
 from gpucore.render.page import render_page
-from gpucore.render.scan import headline, minute, odd_ranks, tally, title
+from gpucore.render.scan import headline, minute, tally, title
 
 TREND_DAYS = 30
 
@@ -41,7 +42,7 @@ def to_dashboard(scan: Scan, pages: bytes | None) -> str:
         failed=[core for core in scan.cores if core.status == "failed"],
         pages=quote(pages) if pages else None,
         minute=minute,
-        odd_ranks=odd_ranks,
+        first_few=first_few,
     )
 
 

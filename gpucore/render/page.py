@@ -5,13 +5,13 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from gpucore.model.wording import plural, size
+from gpucore.model.wording import plural
 from gpucore.render.inert import inert
 from gpucore.version import __version__
 
 
 def render_page(template: str, **values: object) -> str:
-    """Every value is escaped and made inert. Templates may call `plural` and `size`."""
+    """Every value is escaped and made inert. Templates may call `plural`."""
     return _environment().get_template(template).render(values)
 
 
@@ -27,7 +27,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.globals.update(plural=plural, size=size, version=__version__)
+    environment.globals.update(plural=plural, version=__version__)
     return environment
 
 

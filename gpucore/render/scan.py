@@ -9,13 +9,12 @@ from typing import TypeVar
 
 from gpucore.diagnosis import names
 from gpucore.model.scan import Bucket, Core, Incident, Scan, Skipped, SuspectGpu, Symptom
-from gpucore.model.wording import plural
+from gpucore.model.wording import first_few, plural
 from gpucore.render.outline import Line, Section, capped, listed
 from gpucore.render.view.verdict import CAUSES
 
 MAX_BUCKETS = 20  # under each heading
 MAX_ROWS = 10
-MAX_ODD_RANKS = 8
 
 T = TypeVar("T")
 _NO_CAUSE = {"idle": "Idle", "running": "Running, nothing wrong seen"}
@@ -45,21 +44,16 @@ def title(symptom: Symptom) -> str:
         return _NO_CAUSE.get(symptom.verdict, "Cannot tell")
     pattern = f" ({symptom.pattern.replace('_', ' ')})" if symptom.pattern else ""
     kernel = f": {names.kernel(symptom.kernel.name)}" if symptom.kernel else ""
-    return CAUSES[symptom.cause] + pattern + kernel
+    # Only a stack could tell these apart, and that depends on the symbols at hand.
+    mixed = ", in any code" if symptom.cause == "host_crash" else ""
+    return CAUSES[symptom.cause] + pattern + kernel + mixed
 
 
 def minute(time: datetime) -> str:
     return f"{time:%Y-%m-%d %H:%M}"
 
 
-def odd_ranks(incident: Incident) -> str:
-    rest = len(incident.odd_ranks) - MAX_ODD_RANKS
-    return ", ".join(map(str, incident.odd_ranks[:MAX_ODD_RANKS])) + (
-        f" and {rest:,} more" if rest > 0 else ""
-    )
-
-
-def sections(scan: Scan, db: Path | None = None) -> Iterator[Section]:
+def scan_sections(scan: Scan, db: Path | None = None) -> Iterator[Section]:
     """`db` is the database, if the user named one."""
     yield Section(
         title=headline(scan), style="bad" if scan.new_bugs else "strong", lines=[Line(text=tally(scan))]
@@ -93,14 +87,14 @@ def _bucket(bucket: Bucket) -> Line:
     facts = listed(
         bucket.signature,
         str(last) if first == last else f"{first} to {last}",
-        bucket.incidents < bucket.count and plural(bucket.incidents, "incident"),
-        bucket.hosts and plural(bucket.hosts, "host"),
+        bucket.incident_count < bucket.count and plural(bucket.incident_count, "incident"),
+        bucket.host_count and plural(bucket.host_count, "host"),
     )
     return Line(label=f"{plural(bucket.count, 'core')}:", text=title(bucket), children=[Line(note=facts)])
 
 
 def _suspect(gpu: SuspectGpu) -> Line:
-    text = f"failed in {plural(gpu.jobs, 'job')}, in {plural(len(gpu.signatures), 'way')}"
+    text = f"failed in {plural(gpu.job_count, 'job')}, in {plural(len(gpu.signatures), 'way')}"
     return Line(
         label=f"{gpu.host} {gpu.pci}", style="warn", text=text, note=f"(last on {gpu.last_seen.date()})"
     )
@@ -108,7 +102,7 @@ def _suspect(gpu: SuspectGpu) -> Line:
 
 def _incident(incident: Incident) -> Line:
     hosts = f" on {plural(len(incident.hosts), 'host')}" if incident.hosts else ""
-    odd = f"; odd one out: rank {odd_ranks(incident)}" if incident.odd_ranks else ""
+    odd = f"; odd one out: rank {first_few(incident.odd_ranks)}" if incident.odd_ranks else ""
     text = f"{plural(len(incident.cores), 'core')}{hosts}{odd}"
     return Line(label=f"job {incident.job}:", text=text, note=f"({minute(incident.time)} UTC)")
 

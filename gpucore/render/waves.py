@@ -1,26 +1,21 @@
 """What `gpucore waves` prints. A full GPU has gigabytes of registers, so waves are written one at a time."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TextIO
 
-from gpucore.diagnosis import names
-from gpucore.model.base import Gap
 from gpucore.model.kernels import Kernel
-from gpucore.model.process import Process
-from gpucore.model.report import Report
 from gpucore.model.waves import Excerpt, SourceFrame, Wave, WaveDispatch, WaveGroup, WaveListing, triple
 from gpucore.model.wording import plural, size
 from gpucore.render.json import to_json
 from gpucore.render.outline import Line, Section, capped, known, left_out, listed
 from gpucore.render.text import write_text
-from gpucore.render.view.verdict import remarks
+from gpucore.render.view import kernels
+from gpucore.render.view.registers import registers_section
+from gpucore.render.view.verdict import gap_sections
+from gpucore.render.view.waves import group_line, reasons
 
 _BRIEF_GROUPS = 8
 _BRIEF_REGISTER_WAVES = 8
-_LANES_PER_ROW = 8
-_SCALARS_PER_ROW = 4
-_NUMBERED = re.compile(r"(s|ttmp)\d+")
 
 Describe = Callable[[int, bool], Wave]  # by index, with or without registers
 
@@ -53,15 +48,10 @@ def write_waves_text(
     shown = chosen if everything else chosen[:_BRIEF_REGISTER_WAVES]
     for index in shown:
         stream.write("\n")
-        write_text([_registers(describe(index, True))], stream)
+        write_text([registers_section(describe(index, True))], stream)
     if rest := len(chosen) - len(shown):
         more = left_out(f"the registers of {plural(rest, 'more wave')}", "--wave N, or --all")
         write_text([Section(title="", lines=[more])], stream)
-
-
-def gap_sections(gaps: tuple[Gap, ...]) -> list[Section]:
-    """As `gpucore analyze` words them."""
-    return remarks(Report(process=Process(pid=None), gaps=gaps), roomy=True)
 
 
 def _headline(listing: WaveListing, chosen: int) -> Section:
@@ -91,34 +81,24 @@ def _noted_exceptions(listing: WaveListing) -> Iterator[Line]:
 def _group_sections(listing: WaveListing, describe: Describe, everything: bool) -> Iterator[Section]:
     """The first groups have excerpts, and are shown in full."""
     dispatches = {(dispatch.ring, dispatch.slot): dispatch for dispatch in listing.dispatches}
-    kernels = {kernel.kernel_object: kernel for kernel in listing.kernels}
+    by_object = {kernel.kernel_object: kernel for kernel in listing.kernels}
     for group, excerpt in zip(listing.groups, listing.excerpts, strict=False):
         dispatch = None if group.slot is None else dispatches.get((group.ring, group.slot))
-        kernel = kernels.get(group.kernel_object) if group.kernel_object else None
+        kernel = by_object.get(group.kernel_object) if group.kernel_object else None
         lines = [
             *_code_lines(group, excerpt),
             _dispatch(group, dispatch, kernel),
             _wave(describe(group.first_wave, False)),
         ]
-        heading = _group(group)
+        heading = group_line(group)
         yield Section(title=f"{heading.label} {heading.text}", style=heading.style, lines=lines)
     if rest := listing.groups[len(listing.excerpts) :]:
-        lines = capped(rest, None if everything else _BRIEF_GROUPS, _group, "group", "--all")
+        lines = capped(rest, None if everything else _BRIEF_GROUPS, _brief_group, "group", "--all")
         yield Section(title="Other waves", note="--wave N shows one in full", lines=lines)
 
 
-def _group(group: WaveGroup) -> Line:
-    kernel = names.kernel(group.kernel.name) if group.kernel else "an unknown kernel"
-    return Line(
-        label=plural(group.count, "wave"),
-        style="bad" if group.exceptions else "strong",
-        text=listed(f"{group.state} in {kernel} {group.place}", _reasons(group), separator=": "),
-        note=f"(wave {group.first_wave})" if group.count == 1 else f"(from wave {group.first_wave})",
-    )
-
-
-def _reasons(waves: Wave | WaveGroup) -> str:
-    return ", ".join(waves.stop_reasons + waves.raised).replace("_", " ")
+def _brief_group(group: WaveGroup) -> Line:
+    return group_line(group, f"({'wave' if group.count == 1 else 'from wave'} {group.first_wave})")
 
 
 def _code_lines(group: WaveGroup, excerpt: Excerpt) -> Iterator[Line]:
@@ -160,21 +140,14 @@ def _dispatch(group: WaveGroup, dispatch: WaveDispatch | None, kernel: Kernel | 
     slot = "slot not recorded" if group.slot is None else f"slot {group.slot}"
     lines = []
     if dispatch:
-        grid, workgroup = ("x".join(map(str, extent)) for extent in (dispatch.grid, dispatch.workgroup))
         dynamic = dispatch.lds_bytes - (kernel.static_lds_bytes or 0) if kernel and kernel.entry else 0
-        lds = f"{size(dispatch.lds_bytes)} of LDS" + (f" ({size(dynamic)} dynamic)" if dynamic > 0 else "")
+        shape = kernels.shape(dispatch.grid, dispatch.workgroup)
         lines += [
-            Line(
-                text=f"grid {grid} work-items, workgroup {workgroup}, arguments at {dispatch.kernarg_address}"
-            ),
-            Line(text=f"{lds}, {size(dispatch.private_bytes)} of scratch for each work-item"),
+            Line(text=f"{shape}, arguments at {dispatch.kernarg_address}"),
+            Line(text=kernels.memory(dispatch.lds_bytes, max(dynamic, 0), dispatch.private_bytes)),
         ]
     if kernel and kernel.entry:
-        counts = {"VGPR": kernel.vgprs, "AGPR": kernel.agprs, "SGPR": kernel.sgprs}
-        code = f"{size(kernel.code_size) + ' of ' if kernel.code_size else ''}code at {kernel.entry}"
-        used = [plural(count, kind) for kind, count in counts.items() if count]
-        traps = kernel.enabled_exceptions and f"traps on {' and '.join(kernel.enabled_exceptions)}"
-        lines.append(Line(text=listed(code, *used, traps or None)))
+        lines.append(Line(text=listed(f"entry {kernel.entry}", kernels.resources(kernel))))
     return Line(label="Dispatch", text=f"GPU {group.gpu}, ring {group.ring}, {slot}", children=lines)
 
 
@@ -182,15 +155,13 @@ def _wave(wave: Wave) -> Line:
     member = wave.workgroup and f"number {wave.wave_in_workgroup} of workgroup {triple(wave.workgroup)}"
     state = listed(
         wave.state,
-        _reasons(wave),
+        reasons(wave),
         wave.trap_id and f"s_trap {wave.trap_id}",
         *(f"watchpoint {number} fired" for number in wave.watchpoints),
     )
     position = f"GPU {wave.gpu}, XCC {wave.xcc}, shader engine {wave.shader_engine}"
     granted = listed(
-        plural(wave.vgprs, "VGPR"),
-        wave.agprs and plural(wave.agprs, "AGPR"),
-        plural(wave.sgprs, "SGPR"),
+        kernels.registers(wave.vgprs, wave.agprs, wave.sgprs),
         wave.lds_bytes and f"{size(wave.lds_bytes)} of LDS",
     )
     lines = [
@@ -204,35 +175,3 @@ def _wave(wave: Wave) -> Line:
     return Line(
         label=f"Wave {wave.index}", text=f"{member or 'workgroup not recorded'}: {state}", children=lines
     )
-
-
-def _registers(wave: Wave) -> Section:
-    title = f"Registers of wave {wave.index}"
-    if wave.registers is None:
-        return Section(title=title, note="are not in the dump")
-    flags = wave.flags or {}
-    lines, scalars, vectors = [], [], []
-    for name, value in wave.registers.items():
-        if isinstance(value, list):
-            vectors.append(_vector(name, value))
-        elif _NUMBERED.fullmatch(name):
-            scalars.append(f"{name:>6} {int(value, 16):#010x}")
-        else:
-            decoded = f"[ {' '.join([*flags[name], ']'])}" if name in flags else None
-            lines.append(Line(label=f"{name:<14}", text=listed(value, decoded, separator=" ")))
-    lines += (Line(text=" ".join(row)) for row in _rows(scalars, _SCALARS_PER_ROW))
-    return Section(title=title, lines=lines + vectors)
-
-
-def _vector(name: str, lanes: list[str]) -> Line:
-    if len(set(lanes)) == 1:
-        return Line(label=name, text=lanes[0], note=f"in all {len(lanes)} lanes")
-    rows = _rows([value[2:].zfill(8) for value in lanes], _LANES_PER_ROW)
-    return Line(
-        label=name,
-        children=[Line(text=f"{_LANES_PER_ROW * n:2}: {' '.join(row)}") for n, row in enumerate(rows)],
-    )
-
-
-def _rows(cells: list[str], width: int) -> list[list[str]]:
-    return [cells[start : start + width] for start in range(0, len(cells), width)]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -62,12 +63,19 @@ def test_standard_input_under_an_ascii_locale():
     assert b"\\u" not in result.stdout
 
 
-def test_a_closed_pipe_is_one_line(stored):
+def test_a_closed_pipe_ends_it_quietly(stored):
     reader, writer = os.pipe()
     os.close(reader)
     with os.fdopen(writer, "wb") as pipe:
         result = in_a_process(stored("idle").core, stdout=pipe)
-    assert (result.returncode, result.stderr) == (1, b"Error: cannot write standard output: Broken pipe\n")
+    assert (result.returncode, result.stderr) == (1, b"")
+
+
+def test_a_full_disk_is_one_line(stored):
+    with Path("/dev/full").open("wb") as full:
+        result = in_a_process(stored("idle").core, stdout=full)
+    assert result.returncode == 1
+    assert result.stderr == b"Error: cannot write standard output: No space left on device\n"
 
 
 @pytest.mark.lab

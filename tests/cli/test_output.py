@@ -80,9 +80,17 @@ def test_an_input_is_never_overwritten(analyze, tmp_path, link):
 
 
 @pytest.mark.parametrize(
-    ("name", "why"), [(".", "it is a directory"), ("no/r.txt", "there is no directory no")]
+    ("name", "why"),
+    [
+        (".", "it is a folder"),
+        ("no/r.txt", "there is no folder no"),
+        ("loop", "form a loop"),
+        ("astray", "there is no folder"),
+    ],
 )
-def test_a_bad_destination_is_refused_before_the_analysis(analyze, name, why):
+def test_a_bad_destination_is_refused_before_the_analysis(analyze, tmp_path, name, why):
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "astray").symlink_to("no/r.txt")
     result = analyze("-o", name, outcome=AssertionError("analysed"))
     assert result.exit_code == 1
     assert why in result.stderr
@@ -126,6 +134,11 @@ def test_fail_on_finding(analyze):
 )
 def test_wrong_usage(analyze, arguments):
     assert analyze(*arguments).exit_code == 2
+
+
+def test_a_name_that_implies_a_format_that_the_command_lacks_is_wrong_usage(tmp_path):
+    result = CliRunner().invoke(main, ["waves", "core", "-o", str(tmp_path / "waves.html")])
+    assert (result.exit_code, "cannot write html" in result.stderr) == (2, True)
 
 
 def _show_progress(monkeypatch):

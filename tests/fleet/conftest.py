@@ -6,8 +6,10 @@ from gpucore.fleet import discovery, worker
 from gpucore.fleet.scan import scan
 from gpucore.fleet.store import open_for_scan
 from gpucore.fleet.task import Settings
+from gpucore.render.json import to_json
 from tests.fleet.reports import finding, report
 from tests.support import cores
+from tests.support.schema import validated
 
 SETTINGS = Settings(seconds=60, memory=1 << 40, spool=1 << 30)
 MIDNIGHT = 1_750_032_000  # 2025-06-16
@@ -48,6 +50,7 @@ class Fleet:
         with open_for_scan(self.db, pytest.fail) as store:
             result = scan(roots, store, self._run, settings, force, lambda done, total: None)
             store.mark_reported(bucket.signature for bucket in result.buckets if reported)
+        validated(to_json(result), "scan")
         return result
 
     def statuses(self, **options):

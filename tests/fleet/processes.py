@@ -1,12 +1,15 @@
 """Scans as users run them, and the processes that a test has started."""
 
-import json
 import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
+
+from tests.support.schema import validated
 
 PATIENCE_SECONDS = 120
 
@@ -32,7 +35,7 @@ def scanning(folder, *options):
 def result_of(process):
     output, errors = process.communicate(timeout=PATIENCE_SECONDS)
     assert process.returncode == 0, errors
-    return json.loads(output)
+    return validated(output, "scan")
 
 
 def scan(folder, *options):
@@ -63,17 +66,34 @@ def busy_worker(parent, folder):
             for children in Path(f"/proc/{parent.pid}/task").glob("*/children"):
                 for pid in children.read_text().split():
                     # Between fork and exec, a child has its parent's files.
-                    started = b"fleet.worker" in Path(f"/proc/{pid}/cmdline").read_bytes()
-                    files = (link.readlink() for link in Path(f"/proc/{pid}/fd").iterdir())
-                    if started and any(file.is_relative_to(folder) for file in files):
+                    if b"fleet.worker" in Path(f"/proc/{pid}/cmdline").read_bytes() and _reads(pid, folder):
                         return int(pid)
         return None
 
     return until(find)
 
 
+def stopped_worker(parent, folder):
+    """Like `busy_worker`, but it is held in the middle of a core, so a blow cannot come too late."""
+    while True:
+        pid = busy_worker(parent, folder)
+        os.kill(pid, signal.SIGSTOP)
+        until(partial(_is_in_state, pid, "T"))
+        if _reads(pid, folder):
+            return pid
+        os.kill(pid, signal.SIGCONT)
+
+
 def has_ended(pid):
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+        return _is_in_state(pid, "Z")
     except OSError:
         return True
+
+
+def _reads(pid, folder):
+    return any(link.readlink().is_relative_to(folder) for link in Path(f"/proc/{pid}/fd").iterdir())
+
+
+def _is_in_state(pid, letter):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == letter

@@ -1,6 +1,5 @@
 """scan, show and compare on the committed cores."""
 
-import json
 import os
 import pty
 import subprocess
@@ -11,11 +10,16 @@ import pytest
 from click.testing import CliRunner
 
 from gpucore.cli import main
-from tests.fleet.processes import command, fill, running
+from tests.fleet.processes import fill, running
+from tests.support.schema import validated
 
 
 def gpucore(*arguments):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def compared(*cores):
+    return validated(gpucore("compare", *cores, "--format", "json").stdout, "compare")
 
 
 @pytest.fixture
@@ -38,17 +42,21 @@ def test_a_night_and_the_next(folder, stored, tmp_path):
     assert (second.exit_code, second.output) == (0, "")
     assert len(list((folder / "index-cores").iterdir())) == 2
 
-    report = json.loads(gpucore("show", folder / "core", "--format", "json").stdout)
+    report = validated(gpucore("show", folder / "core", "--format", "json").stdout)
     assert (report["process"]["pid"], report["findings"][0]["cause"]) == (fault.truth["pid"], "memory_fault")
     assert "has no core" in gpucore("show", "v1-nothing").stderr
+    assert "read index" in gpucore("show", folder / "core", "--packets").stdout
+    assert (
+        "will not overwrite" in gpucore("show", "v1-nothing", "-o", tmp_path / "data/gpucore/scan.db").stderr
+    )
 
 
 def test_a_terminal_gets_a_progress_bar(folder):
     ours, theirs = pty.openpty()
     shown = b""
-    with running(
-        command(folder), stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}
-    ):
+    at_once = "from gpucore.cli import main, stderr; stderr._REDRAW_SECONDS = 0; main()"
+    arguments = [sys.executable, "-c", at_once, "scan", folder]
+    with running(arguments, stdout=subprocess.DEVNULL, stderr=theirs, env={**os.environ, "TERM": "xterm"}):
         os.close(theirs)
         with suppress(OSError):  # at the end
             while chunk := os.read(ours, 4096):
@@ -77,10 +85,18 @@ def test_a_malformed_scheduler_address_is_refused_at_once(folder):
 
 def test_compare_tells_snapshots_from_ranks(stored):
     stuck, idle = stored("stuck-kernel").core, stored("idle").core
-    assert gpucore("compare", stuck, stuck).stdout.startswith("Stuck")
-    ranks = json.loads(gpucore("compare", stuck, idle, "--format", "json").stdout)["ranks"]
+    assert "both dumps are of the same moment" in compared(stuck, stuck)["progress"][0]["summary"]
+    ranks = compared(stuck, idle)["ranks"]
     assert [each["state"] for each in ranks["standings"]] == ["unfinished_kernel", "idle"]
     assert gpucore("compare", stuck).exit_code == 2
+
+
+def test_compare_reads_a_gpu_core_with_its_host_core(stored):
+    fault = stored("vm-fault")
+    comparison = compared(fault.gpu_core, stored("idle").core, fault.core)
+    assert [each["state"] for each in comparison["ranks"]["standings"]] == ["idle", "memory_fault"]
+    assert (comparison["progress"], comparison["warnings"]) == ([], [])
+    assert gpucore("compare", fault.core, fault.gpu_core).exit_code == 2
 
 
 @pytest.mark.lab
@@ -91,8 +107,9 @@ def test_compare_tells_slow_from_stuck_on_a_live_process(lab, tmp_path, gfx, cp)
         live.advance()
         third = live.end().core
     for cores, status in (((first, second), "stuck"), ((second, third), "moving")):
-        (progress,) = json.loads(gpucore("compare", *cores, "--format", "json").stdout)["progress"]
+        (progress,) = compared(*cores)["progress"]
         assert progress["status"] == status
+    assert gpucore("compare", first, second).stdout.startswith("Stuck")
 
 
 @pytest.mark.lab

@@ -1,15 +1,19 @@
 import io
 
 import pytest
+from msgspec.structs import replace
 
 from gpucore.diagnosis.compare import compare
 from gpucore.diagnosis.launch import job_of, rank_of
 from gpucore.model.base import Address
 from gpucore.model.findings import Hint
+from gpucore.model.process import Termination
 from gpucore.model.queues import SdmaPacket, SdmaRing
-from gpucore.render.compare import sections
+from gpucore.render.compare import comparison_sections
+from gpucore.render.json import to_json
 from gpucore.render.text import write_text
 from tests.fleet.reports import RING, finding, queue, report
+from tests.support.schema import validated
 
 OTHER = RING + 0x10000
 
@@ -20,7 +24,7 @@ def busy(read, write=20, *others, **options):
 
 def progress(earlier, later):
     comparison = compare([("a", earlier), ("b", later)])
-    assert comparison.ranks is None
+    assert validated(to_json(comparison), "compare")["ranks"] is None
     (only,) = comparison.progress
     return only
 
@@ -42,7 +46,7 @@ def odd(*processes):
 
 def text(comparison):
     stream = io.TextIOWrapper(io.BytesIO(), "utf-8")
-    write_text(sections(comparison), stream)
+    write_text(comparison_sections(comparison), stream)
     stream.seek(0)
     return " ".join(stream.read().split())
 
@@ -58,6 +62,13 @@ def test_a_queue_at_the_same_packet_is_stuck_even_if_work_was_added(indices):
 def test_a_queue_that_advanced_is_only_slow(indices, advanced):
     result = progress(busy(5, indices=indices), busy(9, indices=indices))
     assert (result.status, result.rings[0].advanced) == ("moving", advanced)
+
+
+@pytest.mark.parametrize(("signal", "status"), [("SIGABRT", "unknown"), ("SIGINT", "stuck")])
+def test_two_dumps_of_one_death_prove_nothing(signal, status):
+    end = Termination(signal=signal, tid=1, origin="outside")
+    dumped = replace(busy(5), process=replace(busy(5).process, termination=end))
+    assert progress(dumped, dumped).status == status
 
 
 def test_a_whole_lap_of_the_ring_is_movement():

@@ -9,7 +9,7 @@ import pytest
 from gpucore.fleet.pages import write_pages
 from gpucore.fleet.store import open_for_reading
 from gpucore.render.dashboard import to_dashboard
-from gpucore.render.scan import sections
+from gpucore.render.scan import scan_sections
 from gpucore.render.text import write_text
 from tests.fleet.conftest import MIDNIGHT
 from tests.fleet.reports import finding
@@ -48,7 +48,7 @@ def second_night(fleet):
 
 def test_text_puts_the_new_first_and_stays_inert(second_night):
     stream = io.TextIOWrapper(io.BytesIO(), "utf-8")
-    write_text(sections(second_night), stream)
+    write_text(scan_sections(second_night), stream)
     stream.seek(0)
     lines = stream.read().split("\n")
     assert [line for line in lines if line[:1].strip()] == [

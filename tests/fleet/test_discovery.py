@@ -7,7 +7,7 @@ import time
 import pytest
 
 from gpucore.errors import GpucoreError
-from gpucore.fleet import discovery, scan
+from gpucore.fleet import discovery
 from tests.fleet.conftest import MIDNIGHT
 
 
@@ -30,6 +30,16 @@ def test_a_damaged_dump_fails_with_its_reason_and_is_not_read_again(fleet):
         assert (cut.status, cut.signature, len(fleet.tasks)) == ("failed", None, expected_tasks)
         assert "ends inside its headers" in cut.reason
         assert good.signature
+
+
+def test_a_compressed_core_that_is_damaged_before_its_header_fails(fleet):
+    packed = gzip.compress(fleet.add("good").read_bytes())
+    garbled = packed[:10] + b"\xff" * 100
+    for name, data in {"core.1.gz": garbled, "job.core.gz": packed[:12], "scores.gz": garbled}.items():
+        fleet.write(name, data)
+    fleet.write("core.log.gz", gzip.compress(b"a log about a core\n" * 9))
+    assert fleet.statuses() == {"core.1.gz": "failed", "good": "analyzed", "job.core.gz": "failed"}
+    assert "cannot be decompressed" in fleet.scan().cores[0].reason
 
 
 def test_links_neither_loop_nor_count_a_core_twice(fleet, tmp_path):
@@ -62,7 +72,7 @@ def test_what_cannot_be_read_is_listed_and_tried_again(fleet, monkeypatch):
         raise PermissionError(13, "Permission denied")
 
     with monkeypatch.context() as patch:  # modes do not stop root
-        patch.setattr(scan, "sniff", deny)
+        patch.setattr(discovery, "sniff", deny)
         patch.setattr(os, "scandir", lambda path: (deny if "locked" in str(path) else scandir)(path))
         assert [each.reason for each in fleet.scan().skipped] == ["Permission denied"] * 2
     assert set(fleet.statuses().values()) == {"analyzed"}

@@ -52,7 +52,7 @@ def store(core, folder, form):
     return folder / f"dump{suffix}"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def planted(lab, tmp_path_factory):
     """The folder, and the paths that belong together; damaged files under None."""
     folder = tmp_path_factory.mktemp("fleet") / "crash"
@@ -82,14 +82,15 @@ def check(result, groups):
     assert [bucket["count"] for bucket in result["buckets"]] == [len(RUNTIMES) * COPIES] * len(BUGS)
 
 
-def test_exactly_the_planted_buckets(planted):
+def test_exactly_the_planted_buckets_locally_and_on_dask(planted, tmp_path):
+    """One test, or each of pytest's processes would plant the folder."""
     folder, groups = planted
-    check(scan(folder, "--force"), groups)
+    check(scan(folder), groups)
+    check(scan_on_dask_with_a_worker_killed_and_no_libraries(folder, tmp_path), groups)
 
 
-def test_the_same_on_dask_with_a_worker_killed_and_no_libraries(planted, tmp_path):
+def scan_on_dask_with_a_worker_killed_and_no_libraries(folder, tmp_path):
     pytest.importorskip("distributed")
-    folder, groups = planted
     (tmp_path / "empty").mkdir()
     contact = tmp_path / "scheduler.json"
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
@@ -109,4 +110,4 @@ def test_the_same_on_dask_with_a_worker_killed_and_no_libraries(planted, tmp_pat
             victim.kill()
             result = result_of(process)
     assert {core["status"] for core in result["cores"]} == {"analyzed", "failed"}
-    check(result, groups)
+    return result

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from gpucore.errors import GpucoreError
-from gpucore.fleet import ledger, scan, worker
+from gpucore.fleet import discovery, ledger, scan, worker
 from gpucore.fleet.store import open_for_reading
 from gpucore.fleet.task import Failure
 from tests.fleet.conftest import SETTINGS
@@ -31,7 +31,7 @@ def test_unchanged_files_are_not_opened(fleet, monkeypatch):
     fleet.add("core")
     fleet.write("log", b"text")
     fleet.scan()
-    monkeypatch.setattr(scan, "sniff", pytest.fail)
+    monkeypatch.setattr(discovery, "sniff", pytest.fail)
     assert (fleet.statuses(), fleet.tasks) == ({"core": "unchanged"}, [])
 
 

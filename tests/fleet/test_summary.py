@@ -17,7 +17,7 @@ def in_job(job, rank=0, host="n1"):
 
 
 def suspects(fleet):
-    return [(gpu.host, gpu.pci, gpu.jobs) for gpu in fleet.scan().suspect_gpus]
+    return [(gpu.host, gpu.pci, gpu.job_count) for gpu in fleet.scan().suspect_gpus]
 
 
 def test_a_signature_ignores_circumstances():
@@ -71,7 +71,7 @@ def test_ranks_that_die_together_are_one_incident(fleet):
         ("n0", "n1"),
         (3,),
     )
-    assert (result.buckets[0].count, result.buckets[0].incidents) == (7, 5)
+    assert (result.buckets[0].count, result.buckets[0].incident_count) == (7, 5)
 
 
 def test_a_gpu_that_fails_in_unrelated_jobs_is_suspect_for_a_month(fleet):

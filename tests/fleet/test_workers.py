@@ -7,7 +7,16 @@ from contextlib import closing, suppress
 
 import pytest
 
-from tests.fleet.processes import busy_worker, fill, has_ended, result_of, scan, scanning, until
+from tests.fleet.processes import (
+    busy_worker,
+    fill,
+    has_ended,
+    result_of,
+    scan,
+    scanning,
+    stopped_worker,
+    until,
+)
 
 COUNT = 6
 
@@ -36,7 +45,7 @@ def recorded(folder):
 )
 def test_a_killed_or_hung_worker_costs_one_core_until_the_next_scan(folder, blow, options, reason):
     with scanning(folder, "--jobs", "1", *options) as process:
-        worker = busy_worker(process, folder)
+        worker = stopped_worker(process, folder)
         os.kill(worker, blow)
         (found,) = reasons(result_of(process))
     assert reason in found

@@ -1,6 +1,5 @@
 """The ways to analyse one lab core, from everything at hand to the core alone."""
 
-import json
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,6 +10,7 @@ import gpucore
 from fixtures.lab.options import DWARF_RUNTIMES
 from fixtures.lab.scoring import score
 from gpucore.render.json import to_json
+from tests.support.schema import validated
 
 MAX_COPIED_BYTES = 64 << 20  # leaves out HIP's compiler, which is on no stack
 
@@ -45,7 +45,7 @@ class Routes:
         dumps = [core.core, core.gpu_core] if with_gpu_core else [core.core]
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("XDG_CACHE_HOME", str(self._folder / "cache" / cache))
-            report = json.loads(to_json(gpucore.analyze(*dumps, **search)))
+            report = validated(to_json(gpucore.analyze(*dumps, **search)))
         return score(core.truth, report, with_dwarf, with_gpu_core, with_libraries).misses
 
     def _sysroot_without_dwarf(self, core):

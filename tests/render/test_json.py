@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-import jsonschema
+import jsonschema_rs
 import pytest
 
 from gpucore.model import codec
@@ -14,8 +14,9 @@ from tests.support.snapshots import assert_current
 SCHEMA_1_REPORT = Path(__file__).with_name("report-schema-1.json")
 
 
-def test_the_committed_schema_is_current():
-    assert_current(schema.SCHEMA_PATH, schema.generate())
+@pytest.mark.parametrize("command", schema.RECORDS)
+def test_the_committed_schema_is_current(command):
+    assert_current(schema.path_of(command), schema.generate(command))
 
 
 def test_a_report_passes_the_schema_and_decodes_to_itself():
@@ -28,7 +29,7 @@ def test_a_report_passes_the_schema_and_decodes_to_itself():
     "change", [{"schema": 2}, {"signals": [{"handle": 128, "value": 1}]}, {"findings": [{}]}]
 )
 def test_the_schema_refuses_what_breaks_the_contract(change):
-    with pytest.raises(jsonschema.ValidationError):
+    with pytest.raises(jsonschema_rs.ValidationError):
         schema.validated(json.dumps(json.loads(to_json(reports.healthy())) | change))
 
 

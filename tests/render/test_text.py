@@ -134,7 +134,7 @@ def test_hostile_names_are_inert(render, terminal, name, on_terminal):
     assert COLOR.sub("", text).replace("\n", "").isprintable()
     assert not re.search("^forged", text, re.MULTILINE)
     if name.isprintable():
-        assert f"Command: {name}" in flat(COLOR.sub("", text))
+        assert f"Program: {name}" in flat(COLOR.sub("", text))
 
 
 def test_a_terminal_gets_the_same_words_in_colour(render, terminal):

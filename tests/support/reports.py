@@ -134,7 +134,7 @@ def finding(*evidence, **fields):
 
 def healthy():
     return Report(
-        process=Process(pid=4242, command="./train --steps 10"),
+        process=Process(pid=4242, command="./train"),
         verdict=Verdict("idle", "The GPUs have no work, and no thread waits for one."),
         runtime=Runtime(
             path="/opt/rocm/lib/libhsa-runtime64.so.1",
@@ -219,7 +219,7 @@ def hung():
         code_objects=(
             CodeObject(uri="file:///train", load_address=Address(0x7F0000400000), size=8192, target="gfx942"),
         ),
-        allocations=(Allocation(address=Address(0x7D0000000000), size=1 << 20, gpu=0, owner="application"),),
+        allocations=(Allocation(address=Address(0x7D0000000000), size=1 << 20, gpu=0, owner="runtime"),),
         libraries=(
             Library(
                 path="/train", start=Address(0x400000), end=Address(0x500000), build_id=None, symbols="symtab"
@@ -290,6 +290,7 @@ def _kernel():
         code_object=Address(0x7F0000400000),
         entry=Address(0x7F0000401000),
         preload_bytes=256,
+        code_size=2048,
         vgprs=64,
         sgprs=32,
         lanes=64,

@@ -1,36 +1,50 @@
-"""The JSON Schema of reports: how it is made, and a check against the committed one."""
+"""The JSON Schemas of the commands' output: how they are made, and a check against the committed ones."""
 
 import json
 from functools import cache
 from pathlib import Path
 
-import jsonschema
+import jsonschema_rs
 import msgspec
 
 import gpucore
+from gpucore.model.address import AddressReport
 from gpucore.model.base import Address
+from gpucore.model.compare import Comparison
 from gpucore.model.report import SCHEMA, Report
+from gpucore.model.scan import Scan
+from gpucore.model.waves import Wave, WaveListing
 
-SCHEMA_PATH = Path(gpucore.__file__).with_name("report.schema.json")
+
+class Waves(WaveListing, frozen=True, kw_only=True):
+    """What `gpucore waves` shows."""
+
+    waves: tuple[Wave, ...]
 
 
-def generate():
-    schema = msgspec.json.schema(
-        Report, schema_hook={Address: {"type": "string", "pattern": "^0x[0-9a-f]+$"}}.get
-    )
-    report = schema["$defs"]["Report"]
-    report["properties"]["schema"] = {"const": SCHEMA}
-    report["required"] = ["schema", *report["required"]]
+RECORDS = {"analyze": Report, "waves": Waves, "address": AddressReport, "compare": Comparison, "scan": Scan}
+
+
+def path_of(command):
+    return Path(gpucore.__file__).with_name("schemas") / f"{command}.json"
+
+
+def generate(command):
+    hook = {Address: {"type": "string", "pattern": "^0x[0-9a-f]+$"}}.get
+    schema = msgspec.json.schema(RECORDS[command], schema_hook=hook)
+    root = schema["$defs"][RECORDS[command].__name__]
+    root["properties"]["schema"] = {"const": SCHEMA}
+    root["required"] = list(dict.fromkeys(["schema", *root["required"]]))
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"
 
 
 @cache
-def _validator():
-    return jsonschema.Draft202012Validator(json.loads(SCHEMA_PATH.read_text()))
+def _validator(command):
+    return jsonschema_rs.validator_for(json.loads(path_of(command).read_text()))
 
 
-def validated(text):
-    """The JSON report in `text` as a dict, once it has passed the schema."""
-    report = json.loads(text)
-    _validator().validate(report)
-    return report
+def validated(text, command="analyze"):
+    """The JSON in `text` as a dict, once it has passed the command's schema."""
+    output = json.loads(text)
+    _validator(command).validate(output)
+    return output

@@ -1,13 +1,12 @@
 """Runs gpucore as a user does, and builds the processes that several test files share."""
 
-import json
-
 from click.testing import CliRunner
 
 from fixtures.oracle.cores import SLOT
 from fixtures.oracle.gemm_process import gemm_process, pcs
 from fixtures.oracle.save_area import Shape, Wave, Workgroup
 from gpucore.cli import main
+from tests.support.schema import validated
 
 
 def run(*arguments, status=0):
@@ -22,7 +21,7 @@ def prose(*arguments):
 
 
 def data(*arguments):
-    return json.loads(run(*arguments, "--format", "json"))
+    return validated(run(*arguments, "--format", "json"), arguments[0])
 
 
 def gemm(folder, culprit=None, target="gfx942"):

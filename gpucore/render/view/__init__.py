@@ -3,11 +3,12 @@
 from gpucore.model.report import Report
 from gpucore.render.outline import Section
 from gpucore.render.view.detail import Detail
-from gpucore.render.view.process import inventory_sections, process_section, waves_section
+from gpucore.render.view.process import inventory_sections, process_section
 from gpucore.render.view.queues import Queues
 from gpucore.render.view.signals import Signals
 from gpucore.render.view.threads import Threads
 from gpucore.render.view.verdict import answers, remarks
+from gpucore.render.view.waves import waves_section
 
 
 def sections(report: Report, detail: Detail) -> list[Section]:

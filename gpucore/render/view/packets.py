@@ -9,8 +9,9 @@ from gpucore.model.base import Address, PacketState
 from gpucore.model.kernels import Argument, Kernel
 from gpucore.model.queues import Dispatch, Operand, Packet, ValueTest
 from gpucore.model.report import Report
-from gpucore.model.wording import plural, size
+from gpucore.model.wording import size
 from gpucore.render.outline import Line, Style, known, listed
+from gpucore.render.view import kernels
 from gpucore.render.view.signals import Signals, comparison
 
 STATE_STYLES: dict[PacketState, Style] = {"pending": "accent", "consumed": "dim", "unknown": "warn"}
@@ -129,13 +130,13 @@ class Packets:
         return lines
 
     def _dispatch(self, packet: Packet, dispatch: Dispatch) -> Iterator[Line]:
-        yield Line(text=f"grid {_extent(packet.grid)} work-items, workgroup {_extent(packet.workgroup)}")
-        dynamic = f" ({size(dispatch.dynamic_lds_bytes)} dynamic)" if dispatch.dynamic_lds_bytes else ""
-        scratch = f"{size(dispatch.private_bytes)} of scratch for each work-item"
-        yield Line(text=f"{size(dispatch.lds_bytes)} of LDS{dynamic}, {scratch}")
+        yield Line(text=kernels.shape(packet.grid, packet.workgroup))
+        yield Line(
+            text=kernels.memory(dispatch.lds_bytes, dispatch.dynamic_lds_bytes, dispatch.private_bytes)
+        )
         kernel = self._kernels.get(dispatch.kernel_object)
         yield _field("kernel object", listed(str(dispatch.kernel_object), _entry(kernel) if kernel else ""))
-        if kernel and (resources := _resources(kernel)):
+        if kernel and (resources := kernels.resources(kernel)):
             yield _field("kernel uses", resources)
         yield _field(
             "arguments at", str(dispatch.kernarg_address), [*map(_argument, dispatch.arguments or ())]
@@ -180,29 +181,11 @@ def _caveats(packet: Packet) -> str:
     return caveats and f"({caveats})"
 
 
-def _extent(extent: tuple[int, int, int] | None) -> str:
-    return "x".join(map(str, extent)) if extent else "?"
-
-
 def _entry(kernel: Kernel) -> str:
     return listed(
         f"entry {known(kernel.entry)}",
         kernel.symbol and f"symbol {kernel.symbol}",
         kernel.preload_bytes and f"entered {kernel.preload_bytes} bytes later if firmware preloads arguments",
-    )
-
-
-def _resources(kernel: Kernel) -> str:
-    return listed(
-        kernel.vgprs is not None and plural(kernel.vgprs, "VGPR"),
-        kernel.agprs and plural(kernel.agprs, "AGPR"),
-        kernel.sgprs is not None and plural(kernel.sgprs, "SGPR"),
-        kernel.lanes and f"wave{kernel.lanes}",
-        kernel.static_lds_bytes and f"{size(kernel.static_lds_bytes)} of static LDS",
-        kernel.fixed_private_bytes and f"{size(kernel.fixed_private_bytes)} private",
-        kernel.dynamic_stack and "a dynamic stack",
-        kernel.kernarg_bytes and f"{size(kernel.kernarg_bytes)} of arguments",
-        *(f"traps on {name.replace('_', ' ')}" for name in kernel.enabled_exceptions),
     )
 
 

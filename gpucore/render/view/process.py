@@ -2,16 +2,13 @@
 
 from itertools import groupby
 
-from gpucore.diagnosis import names
 from gpucore.model.kernels import CodeObject
 from gpucore.model.process import Agent, Allocation, GpuError, Library, Process, Runtime
 from gpucore.model.report import Report
-from gpucore.model.waves import WaveGroup
 from gpucore.model.wording import plural, size
-from gpucore.render.outline import Line, Section, capped, known, listed
+from gpucore.render.outline import Line, Section, known, listed
 
 _BRIEF_GPUS = 2
-_BRIEF_WAVE_GROUPS = 4
 
 KNOWN_BY = {
     "debug_info": "read with debug information",
@@ -35,7 +32,7 @@ _SYMBOLS = {
 
 def process_section(report: Report, roomy: bool) -> Section:
     process = report.process
-    lines = [Line(label="Command:", text=process.command)] if process.command else []
+    lines = [Line(label="Program:", text=process.command)] if process.command else []
     lines += [*_termination(process), *_runtime(report.runtime, roomy), *_gpus(report.agents, roomy)]
     lines += map(_gpu_error, report.gpu_errors)
     if roomy and process.environment:
@@ -96,30 +93,11 @@ def _gpu(agent: Agent, roomy: bool) -> Line:
 
 def _gpu_error(error: GpuError) -> Line:
     text = listed(
-        f"{error.kind} on GPU {known(error.gpu)} (KFD node {error.node})",
+        f"{error.kind} on GPU {known(error.gpu)} (KFD node {known(error.node)})",
         error.address is not None and f"address {error.address}",
         *error.reasons,
     )
     return Line(label="Driver event:", style="bad", text=text.replace("_", " "))
-
-
-def waves_section(groups: tuple[WaveGroup, ...], roomy: bool) -> Section:
-    return Section(
-        title="GPU waves",
-        note=f"{sum(group.count for group in groups):,} saved; gpucore waves shows each",
-        lines=capped(groups, None if roomy else _BRIEF_WAVE_GROUPS, _wave_group, "group", "--all"),
-    )
-
-
-def _wave_group(group: WaveGroup) -> Line:
-    kernel = names.kernel(group.kernel.name) if group.kernel else "an unknown kernel"
-    reasons = ", ".join(group.stop_reasons + group.raised).replace("_", " ")
-    return Line(
-        label=plural(group.count, "wave"),
-        style="bad" if group.exceptions else "strong",
-        text=listed(f"{group.state} in {kernel} {group.place}", reasons, separator=": "),
-        note=f"(GPU {group.gpu}, ring {group.ring}, slot {known(group.slot)})",
-    )
 
 
 def inventory_sections(report: Report) -> list[Section]:

@@ -113,7 +113,6 @@ def _is_returned_to(link: Evidence, depth: int) -> bool:
 def remarks(report: Report, roomy: bool) -> list[Section]:
     """What qualifies the answers: further findings, hints, and what could not be read."""
     others = () if roomy else report.findings[_FULL_FINDINGS:]
-    gaps = capped(report.gaps, None if roomy else _BRIEF_GAPS, _gap, "gap", "--all")
     sections = [
         Section(
             title=plural(len(others), "more finding"),
@@ -122,9 +121,13 @@ def remarks(report: Report, roomy: bool) -> list[Section]:
             lines=capped(others, _BRIEF_FINDINGS, _brief_finding, "finding", "--all"),
         ),
         Section(title="Worth knowing", lines=[Line(label="-", text=hint.summary) for hint in report.hints]),
-        Section(title="Could not be read", lines=gaps),
     ]
-    return [section for section in sections if section.lines]
+    return [section for section in sections if section.lines] + gap_sections(report.gaps, roomy)
+
+
+def gap_sections(gaps: Sequence[Gap], roomy: bool = True) -> list[Section]:
+    lines = capped(gaps, None if roomy else _BRIEF_GAPS, _gap, "gap", "--all")
+    return [Section(title="Could not be read", lines=lines)] if lines else []
 
 
 def _brief_finding(finding: Finding) -> Line:
