@@ -1,13 +1,13 @@
 """`gpucore analyze` beside gdb on the same cores: `python -m benchmarks.analyze [--peer SCRIPT]`."""
 
-import argparse
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
-from benchmarks.measure import GPUCORE, Cost, gdb, measure
+from benchmarks.measure import GPUCORE, Cost, gdb, measure, peer_script, row, start_table
 from fixtures.lab.core import Core
 from fixtures.lab.options import Options
 from fixtures.lab.run import make_core
@@ -24,25 +24,20 @@ class Bench:
         self._empty = folder / "empty"
         self._empty.mkdir()
 
-    def core(self, scene: str, **chosen: object) -> Core:
+    def core(self, scene: str, **chosen: Any) -> Core:
         return make_core(Options.of(scene, **chosen), Path(tempfile.mkdtemp(dir=self._folder)))
 
     def gdb(self, core: Core) -> Cost:
         return measure(gdb(core, self._peer), cwd=core.dir, runs=GDB_RUNS)
 
     def ours(self, core: Core, *flags: str, alone: bool = False, cold: bool = False) -> Cost:
-        source = ["--sysroot", self._empty] if alone else ["--rocr", core.library]
-        command = [GPUCORE, "analyze", core.core, *source, *flags]
+        assert core.library
+        source: list[str | Path] = ["--sysroot", self._empty] if alone else ["--rocr", core.library]
+        command: list[str | Path] = [GPUCORE, "analyze", core.core, *source, *flags]
         return measure(command, cache=self._cache, before=self._empty_cache if cold else None)
 
     def _empty_cache(self) -> None:
         shutil.rmtree(self._cache, ignore_errors=True)
-
-
-def row(case: str, ours: Cost, other: Cost, target: str = "") -> None:
-    ratio = other.seconds / ours.seconds
-    result = f"{ratio:.1f}x faster" if ratio >= 2 else f"{1 / ratio:.2f}x the time"
-    print(f"| {case} | {ours} | {other} | {result} | {target} |", flush=True)
 
 
 def against_gdb(bench: Bench, runtime: str, targets: bool) -> None:
@@ -81,13 +76,10 @@ def growth(bench: Bench) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", type=Path, help="a gdb script to run, in place of `thread apply all bt`")
-    peer = parser.parse_args().peer
-    print(f"gdb runs {peer.name if peer else '`thread apply all bt`, as no script was given'}.\n")
-    print("| Case | gpucore | The other | Result | Target |\n|---|---|---|---|---|")
+    peer = peer_script(__doc__)
+    start_table()
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), peer and peer.resolve())
+        bench = Bench(Path(folder), peer)
         against_gdb(bench, "6.4.3-gcc", targets=True)
         against_gdb(bench, "6.1.2-clang", targets=False)
         growth(bench)

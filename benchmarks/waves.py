@@ -3,22 +3,16 @@
 Each run is a whole process, on cores that the real ROCr wrote.
 """
 
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 
+from benchmarks.measure import GPUCORE, measure, row, start_table
 from fixtures.lab.options import Options
 from fixtures.lab.run import Live, make_core
 from fixtures.lab.waves import kernel_instructions
 from fixtures.oracle.save_area import Shape, Target, Wave, Workgroup, save_area
 
-RUNS = 7
 XCCS, CUS_PER_XCC, WAVES_PER_CU, WAVES_PER_GROUP = 8, 38, 32, 4
 SHAPE = Shape(vgprs=56, lds_bytes=4096)  # nearly fills the real device's save area
 
@@ -57,36 +51,16 @@ def full_mi300x(folder: Path) -> tuple[Path, Path]:
     return core.core, core.gpu_core
 
 
-def measure(*arguments: str | Path) -> tuple[float, float, float]:
-    """Seconds on the clock, seconds of CPU, and peak MB."""
-    started = time.perf_counter()
-    child = subprocess.Popen(
-        [sys.executable, "-m", "gpucore", *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        raise SystemExit(f"gpucore {arguments[0]} failed")
-    return time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
 def main() -> None:
+    start_table()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        # In a child: a process's peak memory starts from that of its parent.
-        with ProcessPoolExecutor(1) as pool:
-            full = pool.submit(full_mi300x, folder / "full").result()
+        full, cache = full_mi300x(folder / "full"), folder / "cache"
         small = make_core(Options.of("vm-fault", small=True), folder / "small").core
-        commands: dict[str, tuple[str | Path, ...]] = {
-            "analyze, small host core": ("analyze", small),
-            "analyze, full MI300X": ("analyze", *full),
-            "waves": ("waves", *full),
-            "waves --format json": ("waves", *full, "--format", "json"),
-        }
-        rounds = [[measure(*command) for command in commands.values()] for _ in range(RUNS)]
-    medians = [[*map(statistics.median, zip(*runs, strict=True))] for runs in zip(*rounds, strict=True)]
-    print(f"{f'median of {RUNS}':<28}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}{'CPU ratio':>11}")
-    for label, (wall, cpu, peak) in zip(commands, medians, strict=True):
-        print(f"{label:<28}{wall:8.2f}{cpu:8.2f}{peak:9.0f}{cpu / medians[0][1]:11.2f}")
+        baseline = measure([GPUCORE, "analyze", small], cache=cache)
+        for command in ("analyze", "waves", "waves --format json"):
+            cost = measure([GPUCORE, *command.split(), *full], cache=cache)
+            row(f"`{command}` on a full MI300X, against `analyze` on a small host core", cost, baseline)
 
 
 if __name__ == "__main__":
