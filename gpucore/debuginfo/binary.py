@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpucore.debuginfo.elf import ElfError, ElfFile
 from gpucore.debuginfo.symbol_table import string_at
-from gpucore.dump.elf import PF_X, SHF_COMPRESSED, SHF_EXECINSTR, SHT_NOBITS, SHT_SYMTAB
+from gpucore.dump.elf import ET_CORE, PF_X, SHF_COMPRESSED, SHF_EXECINSTR, SHT_NOBITS, SHT_SYMTAB
 
 _CHUNK = 1 << 20
 
@@ -23,6 +23,8 @@ class Binary(ElfFile):
         except OSError as error:
             raise ElfError(error.strerror) from error
         super().__init__(self._read_file)
+        if self.type == ET_CORE:
+            raise ElfError("it is a core dump")
         # Damage to the header tables shows here, once, so that users of a Binary need not expect it.
         self.has_dwarf = self.section(".debug_info") is not None
         self.has_symtab = any(section.type == SHT_SYMTAB for section in self.sections)

@@ -57,6 +57,7 @@ class ElfFile:
         if len(head) < elf.FILE_HEADER.size or not head.startswith(elf.ELF64_LITTLE_ENDIAN):
             raise ElfError("not a 64-bit little-endian ELF file")
         self._header = elf.file_header(head)
+        self.type = self._header.type
         self.machine = self._header.machine
         self.flags = self._header.flags
 

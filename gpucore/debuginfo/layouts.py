@@ -20,13 +20,9 @@ class Layout:
 
     def __init__(self, info: DebugInfo, type_id: int) -> None:
         self._info = info
-        self._type = info.type(type_id) or Type("", None)
-        self.name = self._type.name
+        self._type = info.type(type_id) or Type(None)
         self.size = self._type.size
         self._members: dict[str, Member | None] = {}
-
-    def __repr__(self) -> str:
-        return f"<Layout {self.name}>"
 
     def member(self, path: str) -> Member | None:
         """By a dotted path through members held by value. Inherited and anonymous members need no naming."""

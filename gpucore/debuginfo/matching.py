@@ -25,8 +25,19 @@ def is_same_build(file: Binary, placement: Placement, image: ProcessImage) -> bo
         return False
 
 
-def difference(file: Binary, placement: Placement) -> str:
-    """Why a file is not the same build."""
+def is_unverifiable(file: Binary, placement: Placement, image: ProcessImage) -> bool:
+    """Whether it fits the mappings, and a core that is cut short holds nothing else to go by."""
+    return (
+        placement.header is None
+        and _has_same_segments(file, placement, image)
+        and not _dynamic_section_in_core(file, placement, image)
+    )
+
+
+def difference(file: Binary, placement: Placement, image: ProcessImage) -> str:
+    """Why a file is not taken for the same build."""
+    if is_unverifiable(file, placement, image):
+        return f"the core lacks the parts of {placement.name} that tell its build"
     if placement.build_id:
         return f"its build id is {file.build_id or 'missing'}, and the core's is {placement.build_id}"
     return f"it differs from what the core holds of {placement.name}, which shows no build id"
@@ -63,12 +74,16 @@ def _has_same_bytes(file: Binary, start: int, image: ProcessImage) -> bool:
 
 def _has_same_dynamic_section(file: Binary, placement: Placement, image: ProcessImage) -> bool:
     """It gives the place and size of most tables, and is dumped because the linker adds the bias to some."""
-    bias = placement.start - file.base
-    segment = file.segment(PT_DYNAMIC)
-    held = image.memory.read_some(bias + segment.address, min(segment.file_size, PAGE)) if segment else b""
-    entries = dynamic_entries(held)
+    bias, entries = placement.start - file.base, _dynamic_section_in_core(file, placement, image)
     if not entries:
         return placement.header is not None
     return all(
         tag == DT_DEBUG or file.dynamic.get(tag) in (value, value - bias) for tag, value in entries.items()
     )
+
+
+def _dynamic_section_in_core(file: Binary, placement: Placement, image: ProcessImage) -> dict[int, int]:
+    if (segment := file.segment(PT_DYNAMIC)) is None:
+        return {}
+    address = placement.start - file.base + segment.address
+    return dynamic_entries(image.memory.read_some(address, min(segment.file_size, PAGE)))

@@ -13,7 +13,7 @@ from gpucore.debuginfo.cfi import UnwindTable
 from gpucore.debuginfo.debug_info import DebugInfo
 from gpucore.debuginfo.elf import ElfError, ElfFile
 from gpucore.debuginfo.layouts import Layouts, find_layouts
-from gpucore.debuginfo.matching import difference, is_same_build
+from gpucore.debuginfo.matching import difference, is_same_build, is_unverifiable
 from gpucore.debuginfo.module_files import ModuleFiles
 from gpucore.debuginfo.placement import VDSO, Placement
 from gpucore.debuginfo.search import Search
@@ -104,11 +104,6 @@ class Module:
         symbol = self.symbol_table.find(mangled)
         return symbol.address + self.bias if symbol else None
 
-    def function_start(self, pc: int) -> int | None:
-        """By the unwind table, where a part that the compiler moved out of line is a function of its own."""
-        entry = self.unwind_table and self.unwind_table.entry(pc - self.bias)
-        return entry.start + self.bias if entry else None
-
     def function_name(self, pc: int) -> str | None:
         """By the symbol table: demangled, without parameters."""
         address = pc - self.bias
@@ -139,9 +134,12 @@ class Module:
     def use(self, file: Binary) -> None:
         """Prefer a file that the user named: the library, stripped or not, or its separate debug file."""
         if not self.matches(file):
+            why = difference(file, self._placement, self._image)
+            if is_unverifiable(file, self._placement, self._image):
+                self._warn(f"{file.path} was not used: {why}")
+                return
             raise GpucoreError(
-                f"{file.path} is another build: {difference(file, self._placement)}; "
-                "give the file that the process had loaded, or none"
+                f"{file.path} is another build: {why}; give the file that the process had loaded, or none"
             )
         self.flush()
         self._start_over(file)

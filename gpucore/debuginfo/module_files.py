@@ -93,7 +93,7 @@ class ModuleFiles:
 
     def _objection(self, path: Path) -> str:
         try:
-            return difference(Binary(path), self._placement)
+            return difference(Binary(path), self._placement, self._image)
         except ElfError as error:
             return f"it cannot be read ({error})"
 

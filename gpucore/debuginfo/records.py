@@ -59,7 +59,6 @@ class Field(Record, frozen=True):
 class Type(Record, frozen=True):
     """A type with typedefs and qualifiers seen through. Types refer to each other by their place in DWARF."""
 
-    name: str
     size: int | None
     fields: tuple[Field, ...] = ()
     target: int | None = None  # what a pointer points to, or an array holds

@@ -9,6 +9,7 @@ import struct
 from msgspec import Struct
 
 from gpucore.formats.save_area import Family, bits
+from gpucore.formats.schema import flag_names
 
 ASSUMED_ABI = 10  # of ROCm 6.4, for a core that lacks r_debug
 TRAP_BYTES = 4  # the handler moves the pc past an s_trap
@@ -166,7 +167,7 @@ def _exceptions(
     if illegal:
         reasons.append("illegal_instruction")
     if math & enabled & 0x7F:
-        reasons += [name for bit, name in enumerate(_MATH) if (math & enabled) >> bit & 1]
+        reasons += flag_names(math & enabled, dict(enumerate(_MATH)))
     if trap_id in _TRAPS:
         reasons.append(_TRAPS[trap_id])
     if trap_id > max(_TRAPS) or flags & edge:

@@ -19,7 +19,7 @@ def check_layouts(process, truth):
     assert {path: whole.offset(path) for path in truth["offsets"]} == truth["offsets"]
     assert [whole.offset(path) for path in ("flag", "live", "instance", "next.near", "part.no")] == [None] * 5
     assert whole.member("grid").size == 24
-    assert (whole.member("next").size, whole.member("next").layout.name) == (8, f"{WHOLE}*")
+    assert (whole.member("next").size, whole.member("next").layout.element.size) == (8, whole.size)
     assert sorted(layout.size for name, layout in layouts.items() if name != WHOLE) == [4, 12, 72]
 
 

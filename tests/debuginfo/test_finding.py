@@ -104,7 +104,7 @@ def test_another_build_is_refused_with_both_ids(sample, root, install):
         assert all(build_id in warning for build_id in ids)
 
 
-@pytest.mark.parametrize("name", ["truth.json", "absent", "."])
+@pytest.mark.parametrize("name", ["truth.json", "absent", ".", "core"])
 def test_a_given_file_that_is_no_library_is_refused(process, sample, name):
     with pytest.raises(GpucoreError, match="cannot use"):
         process.modules.use_file(process.library, sample / name)
@@ -160,6 +160,20 @@ def test_without_its_first_page_a_library_is_matched_by_its_dynamic_section(proc
     with opened(sample / "core", offering(root, *given), headless) as bare:
         assert bare.library.build_id is None
         checks.check_frames(bare)
+
+
+def test_a_core_cut_before_a_library_does_not_call_it_another_build(process, sample, root):
+    def cut(image):
+        memory = image.memory
+        for page in range(process.library.start, process.library.end, PAGE):
+            memory = WithoutPage(memory, page)
+        return replace(image, memory=memory)
+
+    with opened(sample / "core", Search(root), cut) as bare:
+        bare.modules.use_file(bare.library, sample / LIBRARY)
+        assert bare.library.file is None
+        (warning,) = bare.modules.warnings
+        assert f"the core lacks the parts of {LIBRARY}" in warning
 
 
 def test_read_only_bytes_come_from_the_file_and_writable_ones_never(process):

@@ -114,7 +114,7 @@ class WithStack(Memory):
         return self.memory.extents(start, end)
 
 
-@pytest.mark.parametrize("runtime", ["6.4.3-gcc", "6.4.3-clang", "6.1.2-gcc", "6.1.2-clang"])
+@both_compilers
 def test_a_spinners_parameters_at_every_instruction_of_its_loop(lab, runtime):
     with lab.live("stuck-kernel-active", runtime=runtime) as live:
         spinners = waits(live.truth)

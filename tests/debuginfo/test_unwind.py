@@ -15,7 +15,8 @@ def test_frames_are_exact_as_far_as_unwind_tables_reach(process):
     ]
     assert {frame.guessed for frame in frames[5:]} == {True}
     assert frames[1].function_start == process.library.symbol_address("_ZN6shapes7forgetsEl")
-    assert frames[1].function_start == process.library.function_start(frames[1].pc)
+    bias = process.library.bias
+    assert frames[1].function_start == bias + process.library.unwind_table.entry(frames[1].pc - bias).start
 
 
 def test_from_the_core_alone_every_real_frame_is_among_the_guesses(process, sample, root):

@@ -14,7 +14,7 @@ from gpucore.debuginfo.elf import ElfError
 from gpucore.debuginfo.records import Field, Type
 
 _ALIASES = (Tag.TYPEDEF, Tag.CONST, Tag.VOLATILE, Tag.RESTRICT, Tag.ATOMIC)
-_POINTERS = {Tag.POINTER: "*", Tag.REFERENCE: "&", Tag.RVALUE_REFERENCE: "&&"}
+_POINTERS = (Tag.POINTER, Tag.REFERENCE, Tag.RVALUE_REFERENCE)
 _SIGNED_ENCODINGS = (5, 6)  # DW_ATE_signed, DW_ATE_signed_char
 _PLUS_UCONST = b"\x23"
 
@@ -50,12 +50,10 @@ class Types:
         size = self._size(die)
         if die.tag not in CLASS_TAGS:
             target = die.reference(At.TYPE) if die.tag in _POINTERS or die.tag == Tag.ARRAY else None
-            return Type(_type_name(die), size, target=target.id if target else None)
+            return Type(size, target=target.id if target else None)
         fields = tuple(filter(None, map(_field, die.children((Tag.MEMBER, Tag.INHERITANCE)))))
         arguments = (argument.reference(At.TYPE) for argument in die.children((Tag.TYPE_ARGUMENT,)))
-        return Type(
-            die.qualified_name(), size, fields, arguments=tuple(a.id if a else None for a in arguments)
-        )
+        return Type(size, fields, arguments=tuple(a.id if a else None for a in arguments))
 
     def _complete(self, alias: Die | None) -> Die | None:
         die = _unaliased(alias)
@@ -155,19 +153,6 @@ def _dimensions(array: Die) -> list[int]:
         subrange.number(At.COUNT) or (0 if (last := subrange.number(At.UPPER_BOUND)) is None else last + 1)
         for subrange in array.children((Tag.SUBRANGE,))
     ]
-
-
-def _type_name(alias: Die | None) -> str:
-    suffix = ""
-    for _ in range(MAX_LINKS):
-        die = _unaliased(alias)
-        if die is None:
-            break
-        if die.tag not in _POINTERS and die.tag != Tag.ARRAY:
-            return die.qualified_name() + suffix
-        suffix = (_POINTERS.get(die.tag) or "".join(f"[{count}]" for count in _dimensions(die))) + suffix
-        alias = die.reference(At.TYPE)
-    return "void" + suffix
 
 
 def _field(die: Die) -> Field | None:
