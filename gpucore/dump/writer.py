@@ -18,6 +18,7 @@ def core_bytes(
     image: ProcessImage, contents: Sequence[tuple[int, bytes]], truncated: Sequence[Range] = ()
 ) -> Iterator[bytes]:
     """The file, piece by piece. Each of `contents` is an address and its bytes, and becomes one segment."""
+    contents = [(at, data) for at, data in contents if 0 <= at < _U64]  # a damaged core leads anywhere
     own = ExtractNote(VERSION, image.regions, tuple(truncated), dict(image.environment), image.warnings)
     all_notes = [
         Note(*EXTRACT_NOTE, msgspec.json.encode(own, enc_hook=int)),

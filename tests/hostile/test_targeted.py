@@ -61,6 +61,12 @@ def test_a_loader_list_that_loops(opened):
     assert report_after(victim, {last + LINK_NEXT: word(first)}).code_objects == victim.report.code_objects
 
 
+def test_code_loaded_at_the_end_of_the_address_space_can_be_extracted(opened):
+    victim, _, survey = opened("vm-fault")
+    report = report_after(victim, {site.objects[0][0]: word(2**64 - 1) for site in survey.code})
+    assert 2**64 - 1 in {code.load_address for code in report.code_objects}
+
+
 def test_an_allocation_tree_that_loops(opened):
     victim, memory, survey = opened("vm-fault")
     root = memory.u64(survey.sites.allocation_map + MAP_ROOT)
