@@ -10,8 +10,8 @@ import gpucore
 from fixtures import cores
 from gpucore.render.console import segments
 from gpucore.render.text import PIPE_COLUMNS, layout
-from gpucore.render.view import sections
 from gpucore.render.view.detail import Detail
+from gpucore.render.view.report import sections
 
 SCENE = "vm-fault"
 

@@ -91,7 +91,8 @@ def _judge_positions(known: Sequence[Standing], in_collective: set[str]) -> tupl
     flags = minority([position for _, position in placed]) if placed else []
     if not any(flags):
         advice = " That points at the transport between them." if in_collective else ""
-        return [], f"No rank stands out: all {len(known):,} show {_place(known[0])}.{advice}"
+        everyone = "both" if len(known) == 2 else f"all {len(known):,}"
+        return [], f"No rank stands out: {everyone} show {_place(known[0])}.{advice}"
     odd = [each for (each, _), differs in zip(placed, flags, strict=True) if differs]
     lead = placed[flags.index(True)][1] - placed[flags.index(False)][1]
     distance = f"{plural(abs(lead), 'packet')} {'ahead of' if lead > 0 else 'behind'}"

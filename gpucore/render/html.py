@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from gpucore.model.report import Report
 from gpucore.render import graph
 from gpucore.render.page import render_page
-from gpucore.render.view import state_sections
 from gpucore.render.view.detail import Detail
+from gpucore.render.view.report import state_sections
 from gpucore.render.view.verdict import answers, remarks
 
 

@@ -11,8 +11,8 @@ from gpucore.model.report import Report
 from gpucore.render.inert import inert
 from gpucore.render.outline import Line, Section
 from gpucore.render.text import layout_lines, plain
-from gpucore.render.view import state_sections
 from gpucore.render.view.detail import Detail
+from gpucore.render.view.report import state_sections
 from gpucore.render.view.verdict import Answer, answers, remarks
 from gpucore.version import __version__
 

@@ -4,8 +4,8 @@ from typing import TextIO
 
 from gpucore.model.report import Report
 from gpucore.render.text import write_text
-from gpucore.render.view import sections
 from gpucore.render.view.detail import Detail
+from gpucore.render.view.report import sections
 
 
 def write_report(report: Report, form: str, detail: Detail, stream: TextIO) -> None:
