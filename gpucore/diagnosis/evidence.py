@@ -45,9 +45,7 @@ def candidates(packets: Sequence[Packet]) -> tuple[Evidence, ...]:
 def released(front: Front) -> tuple[Evidence, ...]:
     if front.released is None:
         return ()
-    return (
-        Evidence("kernel", f"less likely, as the read index has passed it: {names.launch(front.released)}"),
-    )
+    return (Evidence("kernel", f"less likely, as it seems to be over: {names.launch(front.released)}"),)
 
 
 def held_up(threads: Sequence[int]) -> str:
@@ -88,6 +86,8 @@ def signal_state(need: Need) -> str:
 
 
 def _link(node: Node, following: Node | None) -> Evidence | None:
+    if isinstance(node, Waiter) and node.guessed:
+        return Evidence("thread", f"thread {node.thread.tid} naps or yields, perhaps to poll the GPU")
     if isinstance(node, Waiter):
         return thread_link(node.thread)
     if isinstance(node, Need):

@@ -15,6 +15,7 @@ class Node:
     def __init__(self, needs: Iterable["Node"] = (), quorum: int | None = None) -> None:
         self.needs = list(needs)
         self.quorum = quorum
+        self.guessed = False  # the core does not show what it waits for: its needs are what that might be
 
 
 class Work(Node):
@@ -48,11 +49,14 @@ class Hole(Node):
 class Gate(Node):
     """A barrier or poll that is not satisfied. All that follows it in its ring waits for it."""
 
-    def __init__(self, owner: Queue | SdmaRing, packet: Packet | SdmaPacket, ahead: Node | None) -> None:
+    def __init__(
+        self, owner: Queue | SdmaRing, packet: Packet | SdmaPacket, ahead: Node | None, at_front: bool
+    ) -> None:
         super().__init__([ahead] if ahead else [])
         self.owner = owner
         self.packet = packet
-        self.ahead = ahead  # the obstacle before it; None at the front of the ring
+        self.ahead = ahead  # the obstacle before it
+        self.at_front = at_front
 
 
 class Need(Node):
@@ -73,7 +77,6 @@ class Need(Node):
         self.compare_value = compare_value
         self.waiter = waiter
         self.producers: Sequence[tuple[Queue | SdmaRing, Packet | SdmaPacket]] = ()
-        self.guessed = False  # no packet names the signal: its needs are whatever else might set it
 
     @property
     def orphan(self) -> bool:

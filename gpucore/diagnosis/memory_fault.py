@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpucore.diagnosis import evidence, names
 from gpucore.diagnosis.case import Case
 from gpucore.diagnosis.fault_address import AddressMap, Placement
-from gpucore.diagnosis.front import is_barrier
+from gpucore.diagnosis.front import Front, is_barrier
 from gpucore.model.findings import Evidence, Finding
 from gpucore.model.kernels import Argument
 from gpucore.model.process import GpuError
@@ -14,7 +14,7 @@ from gpucore.model.queues import Packet, Queue
 from gpucore.model.waves import WaveGroup
 from gpucore.model.wording import plural
 
-MAX_RIVALS = 2  # suspects kept beside the best one, when their arguments point at the same memory
+MAX_RIVALS = 2  # less likely suspects that are kept beside the best one
 
 _SERIALIZE = "AMD_SERIALIZE_KERNEL=3 makes the launch that faults the one on the stack."
 _CHECK_NODE = "Suspect the driver or firmware: collect the kernel log and the GPU's error counters."
@@ -34,6 +34,7 @@ _DEFAULT_STEP = f"Check that kernel's pointers and indices. {_SERIALIZE}"
 class Suspect(NamedTuple):
     queue: Queue
     packet: Packet
+    doubtful: bool = False  # it may have finished
 
     @property
     def pointers(self) -> list[tuple[Argument, int]]:
@@ -66,7 +67,9 @@ def _finding(case: Case, gpu: int | None, error: GpuError | None, waves: Sequenc
     details = [_wave(group) for group in waves[:1]]
     details += evidence.few([_suspect(suspect, placement) for suspect in kept], "candidate")
     if len(kept) < len(suspects):
-        details.append(Evidence("note", f"{plural(len(suspects) - len(kept), 'less likely kernel')} ran too"))
+        details.append(
+            Evidence("note", f"{plural(len(suspects) - len(kept), 'less likely kernel')} may have run too")
+        )
     if not suspects and not waves:
         details.append(Evidence("note", "the core shows no kernel running there; a copy may have faulted"))
     details += _messenger(case)
@@ -74,16 +77,14 @@ def _finding(case: Case, gpu: int | None, error: GpuError | None, waves: Sequenc
     at = "" if address is None else f" at {address}"
     return Finding(
         cause="memory_fault",
-        confidence="certain"
-        if waves or (kept and all(s.packet.state != "consumed" for s in suspects))
-        else "likely",
+        confidence="certain" if waves or (kept and not any(s.doubtful for s in suspects)) else "likely",
         pattern=pattern,
         points_at="node" if pattern in ("ecc", "runtime_owned") else "job",
         summary=f"{names.gpu(gpu)} faulted {placement.text}. {_blame(kept, waves)}".strip(),
         next_step=_NEXT_STEPS.get(pattern, _DEFAULT_STEP),
         gpu=gpu,
         kernel=next(filter(None, [*(g.kernel for g in waves), *(s.packet.kernel for s in kept[:1])]), None),
-        packets=tuple(names.ref(*suspect) for suspect in kept),
+        packets=tuple(names.ref(suspect.queue, suspect.packet) for suspect in kept),
         address=address,
         evidence=(Evidence("memory", f"{names.gpu(gpu)} reported a fault{at}{reason}", tuple(details)),),
     )
@@ -93,26 +94,35 @@ def _suspects(case: Case, gpu: int | None, waves: Sequence[WaveGroup]) -> list[S
     queues = [queue for queue in case.report.queues if queue.gpu == gpu]
     slots = {(group.ring, group.slot) for group in waves}
     named = [Suspect(q, packet) for q in queues for packet in q.packets if (q.ring, packet.slot) in slots]
-    running = [
-        Suspect(queue, packet)
-        for queue in queues
-        for packet in (*case.graph.fronts[queue.ring].running, case.graph.fronts[queue.ring].released)
-        if packet and not is_barrier(packet)
-    ]
+    running = [suspect for queue in queues for suspect in _at_front(queue, case.graph.fronts[queue.ring])]
     kernels = {(group.ring, group.kernel) for group in waves}
     same_kernel = [suspect for suspect in running if (suspect.queue.ring, suspect.packet.kernel) in kernels]
-    return named or same_kernel or sorted(running, key=lambda suspect: suspect.packet.state != "pending")
+    return named or same_kernel or sorted(running, key=lambda suspect: suspect.doubtful)
+
+
+def _at_front(queue: Queue, front: Front) -> Iterator[Suspect]:
+    for packet in front.running:
+        if not is_barrier(packet):
+            yield Suspect(queue, packet, doubtful=not front.busy and not packet.completion_signal)
+    if front.released:
+        yield Suspect(queue, front.released, doubtful=True)
 
 
 def _narrow(suspects: Sequence[Suspect], placement: Placement, address: int) -> list[Suspect]:
-    """Prefer the kernels that were handed the memory in question, the nearest pointer first."""
+    """The kernels that were handed the memory in question come first, the nearest pointer first."""
 
     def distance(suspect: Suspect) -> int | None:
         near = (abs(address - pointer) for _, pointer in suspect.pointers if pointer in placement.culprits)
         return min(near, default=None)
 
     pointing = sorted((s for s in suspects if distance(s) is not None), key=lambda s: distance(s) or 0)
-    return pointing[: 1 + MAX_RIVALS] or list(suspects)
+    others = [suspect for suspect in suspects if distance(suspect) is None]
+    sure = [suspect for suspect in others if not suspect.doubtful]
+    if not pointing:
+        return others[: max(len(sure), 1 + MAX_RIVALS)] if sure else others
+    # Any kernel can reach the memory through a pointer that it loads, so the others stay as rivals.
+    beside = [s for s in pointing if s.queue is pointing[0].queue and s.packet.state == "pending"]
+    return [s for n, s in enumerate(pointing + sure) if n <= MAX_RIVALS or s in beside]
 
 
 def _blame(suspects: Sequence[Suspect], waves: Sequence[WaveGroup]) -> str:

@@ -3,8 +3,10 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from gpucore.diagnosis.front import Front, Ledger, find_front, may_block
+from gpucore.diagnosis.front import Front, find_front, may_block
 from gpucore.diagnosis.graph import Copy, Gate, Hole, Node, Work
+from gpucore.diagnosis.ledger import Ledger
+from gpucore.diagnosis.stacks import uses_hip
 from gpucore.model.base import Address
 from gpucore.model.queues import Packet, Queue, SdmaPacket, SdmaRing
 from gpucore.model.report import Report
@@ -22,8 +24,8 @@ class Producer(NamedTuple):
 
 class Obstacles:
     def __init__(self, report: Report) -> None:
-        ledger = Ledger(report)
-        self.fronts = {queue.ring: find_front(queue, ledger) for queue in report.queues}
+        ledger, hip = Ledger(report), uses_hip(report)
+        self.fronts = {queue.ring: find_front(queue, ledger, in_order=hip) for queue in report.queues}
         self.nodes: list[Node] = []
         self.producers: dict[Address, list[Producer]] = defaultdict(list)
         self.heads: dict[Address, Node] = {}  # the first obstacle of each queue
@@ -38,7 +40,7 @@ class Obstacles:
         added = [obstacle] if obstacle else []
         for packet in front.running + front.waiting:
             if may_block(packet) or obstacle is None:
-                obstacle = Gate(queue, packet, obstacle)
+                obstacle = Gate(queue, packet, obstacle, at_front=obstacle is None)
                 added.append(obstacle)
             if packet.completion_signal:
                 self.producers[packet.completion_signal].append(Producer(queue, packet, obstacle))
@@ -49,13 +51,17 @@ class Obstacles:
     def _add_ring(self, ring: SdmaRing) -> None:
         obstacle: Node | None = None
         state = None
+        at_front = True
         for packet in ring.packets:
             if packet.state != state:  # what may have finished does not stand before what surely has not
                 obstacle, state = None, packet.state
             if state == "consumed":
                 continue
+            # The polls before one copy are one AND: each of them holds it up already.
+            at_front = obstacle is None or (at_front and packet.type == "poll")
             if packet.type == "poll" and self._poll_may_block(packet):
-                self.nodes.append(obstacle := Gate(ring, packet, obstacle))
+                at_front = at_front and not isinstance(obstacle, Copy)
+                self.nodes.append(obstacle := Gate(ring, packet, obstacle, at_front))
             elif _starts_copy(packet, obstacle):
                 self.nodes.append(obstacle := Copy(ring, packet))
             if obstacle and packet.target and packet.completes:
@@ -79,7 +85,7 @@ def _head(queue: Queue, front: Front) -> Node | None:
 def _unpublished(front: Front) -> Packet | None:
     """The slot at the read index, if it has no header and its body is not that of a packet under way."""
     slot = front.unwritten
-    if slot is None or slot in front.running:
+    if slot is None or slot.state != "pending" or any(packet.slot == slot.slot for packet in front.running):
         return None
     packets = front.running + front.waiting
     if packets and packets[0] is slot:

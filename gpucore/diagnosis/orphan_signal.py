@@ -16,7 +16,8 @@ def find(case: Case) -> Iterator[Finding]:
     free = (w.thread for w in case.graph.waiters.values() if not w.needs and w.thread.role == "application")
     host_busy = any(thread.syscall in RESTLESS for thread in free)
     orphans = [need for need in case.reached(Need) if need.orphan and not _is_early(need, host_busy)]
-    if any(queue.pending is None for queue in case.report.queues):
+    unread = any(gap.kind in ("ring", "unmapped_rings") for gap in case.report.gaps)
+    if unread and any(queue.pending is None for queue in case.report.queues):
         return  # any signal may have its producer in a queue of which nothing is known
     for needs in _same_cause(orphans):
         yield _finding(case, needs)
@@ -25,7 +26,7 @@ def find(case: Case) -> Iterator[Finding]:
 def _is_early(need: Need, host_busy: bool) -> bool:
     """Nothing is held up yet: the barrier is further back in its queue, or a worker waits for orders."""
     if isinstance(need.waiter, Gate):
-        return need.waiter.ahead is not None
+        return not need.waiter.at_front
     wait = need.waiter.thread.wait if isinstance(need.waiter, Waiter) else None
     return bool(wait and wait.timed) and host_busy
 
@@ -97,6 +98,8 @@ def _alternatives(case: Case, need: Need) -> tuple[Cause, ...]:
         found.append("deadlock")  # one of the blocked threads may be the one that would set it
     if isinstance(need.waiter, Gate) and isinstance(need.waiter.packet, Packet):
         found += [] if need.waiter.packet.header_valid else ["unpublished_packet"]
+        released = case.graph.fronts[need.waiter.owner.ring].released
+        found += ["unfinished_kernel"] if released and released.state == "unknown" else []
     elif isinstance(need.waiter, Waiter) and (wait := need.waiter.thread.wait) and wait.sleeping:
         found += ["lost_wakeup"] if need.value is None or need.condition is None else []
     return (*found, "unfinished_copy") if _copies_unseen(case) else tuple(found)
@@ -111,10 +114,12 @@ def _copies_unseen(case: Case) -> bool:
 
 
 def _nothing_else_sets(case: Case, need: Need) -> bool:
-    """A thread that is not blocked, another process or a timeout may yet end the wait."""
+    """A thread that is not blocked, a callback, another process or a timeout may yet end the wait."""
     signal = case.graph.signals.get(need.handle)
     if need.value is None or (signal and signal.ipc) or _copies_unseen(case):
         return False
     if isinstance(need.waiter, Waiter) and (wait := need.waiter.thread.wait) and wait.timed:
+        return False
+    if any(other.has_handler and other.value for other in case.report.signals):
         return False
     return all(waiter.needs or waiter.thread.idle for waiter in case.graph.waiters.values())

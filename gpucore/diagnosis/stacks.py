@@ -1,5 +1,6 @@
 """What a thread's frames say about it."""
 
+from gpucore.model.report import Report
 from gpucore.model.threads import SYSTEM_LIBRARIES, Frame, Thread
 
 _HIP_LIBRARY = "libamdhip64"
@@ -10,6 +11,10 @@ _GIL_TAKERS = ("take_gil", "PyEval_RestoreThread", "PyEval_AcquireThread", "PyGI
 def own_frames(thread: Thread) -> list[Frame]:
     """The frames outside the system's libraries."""
     return [frame for frame in thread.frames if not (frame.library or "").startswith(SYSTEM_LIBRARIES)]
+
+
+def uses_hip(report: Report) -> bool:
+    return any(_HIP_LIBRARY in library.path for library in report.libraries)
 
 
 def waits_in_hip(thread: Thread) -> bool:

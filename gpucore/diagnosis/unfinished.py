@@ -1,11 +1,12 @@
 """unfinished_kernel and unfinished_copy: the chain of waits ends at work that is free to run."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from gpucore.diagnosis import evidence, names
 from gpucore.diagnosis.case import Case
 from gpucore.diagnosis.front import is_barrier
-from gpucore.diagnosis.graph import Copy, Need, Node, Work
+from gpucore.diagnosis.graph import Copy, Gate, Need, Node, Work
 from gpucore.model.findings import Cause, Evidence, Finding, PacketRef
 from gpucore.model.wording import plural, size
 
@@ -22,11 +23,11 @@ def _kernel(case: Case, work: Work) -> Finding:
     first = running[0]
     threads = case.threads_behind([work])
     # Without indices, a ring that is full or shows no valid header gives no sure sign of where it starts.
-    placed = queue.read_index is not None or queue.pending not in (None, queue.slots)
+    placed = work.front.busy and (queue.read_index is not None or queue.pending != queue.slots)
     alternatives: list[Cause] = []
     if work.front.unwritten or not first.header_valid:
         alternatives.append("unpublished_packet")
-    if _may_be_orphan(case, work):
+    if _may_be_orphan(case, work) or not work.front.busy:  # finished, and its signal armed again
         alternatives.append("orphan_signal")
 
     if is_barrier(first):
@@ -36,7 +37,7 @@ def _kernel(case: Case, work: Work) -> Finding:
         others = f", or {plural(len(running) - 1, 'other')} beside it," if len(running) > 1 else ""
         summary = f"{names.content(first)}{others} has not finished on {names.gpu(queue.gpu)}"
         advice = "If it has not moved, look in that kernel for an endless loop or a wait on a flag or a peer."
-        if work.front.unwritten:
+        if work.front.unwritten and not first.header_valid:
             advice += " If the kernel is sound, check that whoever reserved its slot also wrote the header."
     behind = plural(len(work.front.waiting), "more packet")
     stands = f"{names.stream(queue)} stands here, with {behind} to go"
@@ -93,6 +94,10 @@ def find_copies(case: Case) -> Iterator[Finding]:
         what = f"a {packet.type}" + (f" of {size(count)}" if isinstance(count, int) else "")
         source, destination = packet.operands.get("source"), packet.operands.get("destination")
         route = f" from {source} to {destination}" if source and destination else ""
+        ends = (
+            p.target.signal for p in ring.packets[ring.packets.index(packet) :] if p.target and p.completes
+        )
+        awaited = (need.handle for need in case.reached(Need) if copy in need.needs)
         yield Finding(
             cause="unfinished_copy",
             alternatives=() if sure else ("orphan_signal", "lost_wakeup"),
@@ -104,7 +109,7 @@ def find_copies(case: Case) -> Iterator[Finding]:
             "and rerun with HSA_ENABLE_SDMA=0.",
             gpu=ring.gpu,
             packets=(names.ref(ring, packet),),
-            signals=tuple(dict.fromkeys(need.handle for need in case.reached(Need) if copy in need.needs)),
+            signals=tuple(dict.fromkeys((*islice(ends, 1), *awaited))),
             threads=threads,
             evidence=evidence.chain(
                 case.chain(copy),
@@ -115,13 +120,18 @@ def find_copies(case: Case) -> Iterator[Finding]:
 
 def _is_guess(case: Case, root: Node) -> bool:
     """Whether the chain has a link that the core does not show, or one that several packets could be."""
-    needs = (node for node in case.chain(root) if isinstance(node, Need))
-    return any(need.guessed or len(need.producers) > max(need.value or 0, 1) for need in needs)
+    return any(
+        node.guessed or (isinstance(node, Need) and len(node.producers) > max(node.value or 0, 1))
+        for node in case.chain(root)
+    )
 
 
 def _may_be_orphan(case: Case, root: Node) -> bool:
-    """A waiter whose condition is unknown may need more completions than are pending."""
-    return any(
+    """An unknown condition may need more completions than are pending, and an OR may really be an AND."""
+    chain = case.chain(root)
+    unsure = (node for node in chain if isinstance(node, Gate) and node.packet.type == "barrier")
+    branches = (branch for gate in unsure for either in gate.needs for branch in either.needs)
+    return any(isinstance(branch, Need) and branch.orphan for branch in branches) or any(
         isinstance(node, Need) and node.condition is None and (node.value or 0) > len(node.producers)
-        for node in case.chain(root)
+        for node in chain
     )

@@ -24,6 +24,7 @@ from gpucore.diagnosis.stacks import waits_in_hip
 from gpucore.model.base import Gap
 from gpucore.model.findings import Finding
 from gpucore.model.report import Report, Verdict
+from gpucore.model.threads import Thread
 from gpucore.model.wording import plural
 
 Finder = Callable[[Case], Iterator[Finding]]
@@ -116,7 +117,7 @@ def _quiet(case: Case) -> Verdict:
             f"The GPU has {plural(pending, 'pending packet')}{first}, and no thread is seen waiting for it. "
             "To see whether it moves, take a second core and run `gpucore compare`.",
         )
-    waiting = [t.tid for t in report.threads if not t.idle and (t.wait or t.lock or waits_in_hip(t))]
+    waiting = [thread.tid for thread in report.threads if _seems_to_wait(case, thread)]
     if waiting:
         return Verdict(
             "unknown",
@@ -126,3 +127,8 @@ def _quiet(case: Case) -> Verdict:
     return Verdict(
         "idle", "The process is idle: no GPU work is seen pending, and no thread waits for the GPU."
     )
+
+
+def _seems_to_wait(case: Case, thread: Thread) -> bool:
+    polls = any(map(case.graph.value, thread.polled_signals))
+    return not thread.idle and bool(thread.wait or thread.lock or polls or waits_in_hip(thread))

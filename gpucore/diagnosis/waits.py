@@ -8,7 +8,7 @@ from gpucore.diagnosis.stacks import waits_for_gil, waits_in_hip
 from gpucore.model.base import Address, Condition, holds
 from gpucore.model.queues import Packet, SdmaPacket
 from gpucore.model.report import Report
-from gpucore.model.threads import Thread, Wait
+from gpucore.model.threads import RESTLESS, Thread, Wait
 
 MAX_LINKS = 1_000_000  # every waiter may wait for every packet, so links can far outnumber both
 
@@ -36,9 +36,8 @@ class WaitGraph:
 
         gates = [node for node in rings.nodes if isinstance(node, Gate)]
         holes = [node for node in rings.nodes if isinstance(node, Hole)]
-        overfull = [
-            rings.heads[q.ring] for q in report.queues if (q.pending or 0) > q.slots and q.ring in rings.heads
-        ]
+        queues = [queue for queue in report.queues if queue.ring in rings.heads]
+        overfull = [rings.heads[queue.ring] for queue in queues if (queue.pending or 0) > queue.slots]
         # What may set any signal in a way that the core does not show, and what holds up unwritten packets.
         self._unseen: list[Node] = [n for n in rings.nodes if isinstance(n, Work) and not n.queue.packets]
         self._unseen += [waiter for waiter in self.waiters.values() if self._blocks_callbacks(waiter.thread)]
@@ -55,16 +54,15 @@ class WaitGraph:
         # Whatever shows that the process is held up. Work that nothing waits for is no symptom.
         self.starts: list[Node] = [
             *(waiter for waiter in self.waiters.values() if waiter.needs),
-            *(gate for gate in gates if gate.ahead is None and gate.packet.state == "pending"),
+            *(gate for gate in gates if gate.at_front and gate.packet.state == "pending"),
             *(hole for hole in holes if hole.behind),
-            *overfull,
-            *(
-                node
-                for signal in report.signals
-                if signal.has_handler
-                for node in self._before(signal.handle)
-            ),
+            # HIP's producers stop one slot short, and without indices the running kernel is not counted.
+            *(rings.heads[q.ring] for q in queues if (q.pending or 0) >= q.slots - 1),
+            *(node for s in report.signals if s.has_handler for node in self._before(s.handle)),
         ]
+        end = report.process.termination
+        if not self.starts and not (end and end.origin == "self"):
+            self._link_pollers()
 
     def value(self, handle: Address) -> int | None:
         return self.signals[handle].value if handle in self.signals else None
@@ -105,9 +103,23 @@ class WaitGraph:
         elif thread.full_ring and thread.full_ring in self._rings.heads:
             waiter.needs = [self._rings.heads[thread.full_ring]]
         elif waits_in_hip(thread):
-            waiter.needs = list(self._rings.tails.values())
+            tails = list(self._rings.tails.values())
+            waiter.needs = [tail for tail in tails if not isinstance(tail, Work) or tail.front.busy] or tails
         else:
             waiter.needs = [node for handle in thread.polled_signals for node in self._before(handle)]
+
+    def _link_pollers(self) -> None:
+        """When no thread runs, one that naps or yields is presumably polling for the GPU's pending work."""
+        threads = [waiter for waiter in self.waiters.values() if waiter.thread.role == "application"]
+        pollers = [waiter for waiter in threads if waiter.thread.syscall in RESTLESS]
+        if any(waiter.thread.syscall is None for waiter in pollers):
+            return
+        heads = self._rings.heads.values()
+        busy: list[Node] = [node for node in heads if isinstance(node, Work) and node.front.busy]
+        for waiter in pollers if busy else ():
+            waiter.needs, waiter.guessed = busy, True
+            self.starts.append(waiter)
+            self.links += len(busy)
 
     def _link_wait(self, waiter: Waiter, wait: Wait) -> None:
         tests = (

@@ -1,5 +1,6 @@
 """AQL queues, SDMA rings and their packets."""
 
+from itertools import pairwise
 from typing import Literal
 
 from msgspec import Struct
@@ -81,6 +82,15 @@ class Queue(Struct, frozen=True, kw_only=True):
     intercept: Intercept | None = None
     known_by: KnownBy
     packets: tuple[Packet, ...] = ()  # oldest first: recent history, then all that is pending
+
+    @property
+    def stalled_after(self) -> Packet | None:
+        """The slot before the first pending packet, if that one waits for nothing but its turn."""
+        for before, packet in pairwise(self.packets):
+            if packet.state == "pending":
+                free = packet.header_valid and (packet.satisfied or not packet.type.startswith("barrier"))
+                return before if free and before.state != "pending" else None
+        return None
 
 
 class SignalField(Struct, frozen=True):

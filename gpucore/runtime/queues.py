@@ -1,7 +1,7 @@
 """AQL queues and SDMA rings, from their sites to records."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import dropwhile
 from typing import Any
 
@@ -52,22 +52,25 @@ class QueueReader:
         ]
         return tuple(sorted(queues, key=lambda q: (q.gpu or 0, q.id is None, q.id or 0, q.ring)))
 
-    def sdma_rings(self, sizes: Mapping[int, int], queues: Sequence[Queue]) -> Iterator[SdmaRing]:
-        """`sizes` has the size of each allocation, by its address."""
-        promised = Counter(
-            int(packet.completion_signal)
-            for q in queues
-            for packet in q.packets
-            if packet.state == "pending" and packet.completion_signal
-        )
+    def sdma_rings(
+        self, sizes: Mapping[int, int], queues: Sequence[Queue], host_awaits: Iterable[int]
+    ) -> Iterator[SdmaRing]:
+        """`sizes` has the size of each allocation, by its address.
+
+        Signals are reused, so a ring without its read index is read again in the light of all other work.
+        """
+        pending = [packet for q in queues for packet in q.packets if packet.state == "pending"]
+        promised = Counter(int(packet.completion_signal) for packet in pending if packet.completion_signal)
         first = [self._sdma_ring(site, sizes.get(site.ring), promised) for site in self._sites.blits]
-        # HIP reuses one signal for copies both ways, so a stalled copy can clear one in another ring.
         stalled = Counter(handle for ring in first for handle in _stalled_completions(ring))
+        # A packet that holds up its queue may be unfinished although its slot is free.
+        launched = (packet.completion_signal for q in queues if (packet := q.stalled_after))
+        stalled.update({int(handle) for handle in launched if handle and handle not in stalled})
+        awaited = {*host_awaits, *self._sites.handled_signals, *_gpu_awaits(queues, first)}
         for site, ring in zip(self._sites.blits, first, strict=True):
-            own = Counter(_stalled_completions(ring))
-            named = {packet.target.signal for packet in ring.packets if packet.target and packet.completes}
-            if ring.read_index is None and any(stalled[handle] > own[handle] for handle in named):
-                yield self._sdma_ring(site, ring.size, promised + stalled - own)
+            if ring.read_index is None and any(packet.state == "pending" for packet in ring.packets):
+                elsewhere = promised + stalled - Counter(_stalled_completions(ring))
+                yield self._sdma_ring(site, ring.size, elsewhere, awaited)
             else:
                 yield ring
 
@@ -141,7 +144,13 @@ class QueueReader:
             packets=self._contents(header.base_address, header.size, header).packets if header else (),
         )
 
-    def _sdma_ring(self, site: BlitSite, size: int | None, promised: Mapping[int, int]) -> SdmaRing:
+    def _sdma_ring(
+        self,
+        site: BlitSite,
+        size: int | None,
+        promised: Mapping[int, int],
+        awaited: Collection[int] | None = None,
+    ) -> SdmaRing:
         agent = self._agents.get(site.agent)
         read_index = write_index = None
         packets: tuple[SdmaPacket, ...] = ()
@@ -165,6 +174,7 @@ class QueueReader:
                 self._signals.value_of,
                 self._signals.is_signal,
                 promised,
+                awaited,
             )
         except Unreadable as absent:
             self._gaps.add("sdma_ring", absent)
@@ -188,6 +198,14 @@ def _stalled_completions(ring: SdmaRing) -> Iterator[int]:
     pending = (packet for packet in ring.packets if packet.state == "pending")
     behind = dropwhile(lambda packet: packet.type != "poll" or packet.satisfied is not False, pending)
     return (packet.target.signal for packet in behind if packet.target and packet.completes)
+
+
+def _gpu_awaits(queues: Sequence[Queue], rings: Sequence[SdmaRing]) -> Iterator[int]:
+    for packet in (packet for q in queues for packet in q.packets if packet.state != "consumed"):
+        yield from packet.dep_signals
+        yield from filter(None, [packet.value_test and packet.value_test.signal])
+    polls = (p for ring in rings for p in ring.packets if p.type == "poll" and p.state == "pending")
+    yield from (poll.target.signal for poll in polls if poll.target)
 
 
 def _is_ring_size(slots: int) -> bool:

@@ -1,7 +1,7 @@
 """The pending packets and the recent history of an SDMA ring, with or without its read index."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -47,11 +47,13 @@ def read_packets(
     value_of: ValueOf,
     is_signal: Callable[[int], bool],
     promised: Mapping[int, int] | None = None,
+    awaited: Collection[int] | None = None,
 ) -> tuple[SdmaPacket, ...]:
     """Oldest first. Raises `Unreadable` if the ring is not in the dump, or `TooManyPackets`.
 
     `promised` counts, by signal, the completions that pending work elsewhere still owes. It tells a finished
-    copy whose signal has been put to a new use from an unfinished one.
+    copy whose signal has been put to a new use from an unfinished one. `awaited` has the signals that
+    anything waits for, or is None to presume that all are.
     """
     if not 0 < size <= MAX_RING_BYTES or (size | write_index) % 4:
         return ()
@@ -59,7 +61,7 @@ def read_packets(
     pieces = pieces_before(memory, ring, size, write_index, sdma.dialect(version_of(target)))
     submissions = _submissions(decoder.entries(pieces))
     if read_index is None:
-        return _infer(submissions, _Progress(memory, value_of, promised or {}))
+        return _infer(submissions, _Progress(memory, value_of, promised or {}), awaited)
     # On gfx7 and gfx8 the read index wraps at the ring's end.
     read_position = write_index - max(0, write_index - read_index) % size
     listed: list[_Submission] = []
@@ -206,7 +208,9 @@ class _Progress:
         return signal.KINDS.get(block.kind) != "user" or any(event != block.event_id for event in events)
 
 
-def _infer(submissions: Iterator[_Submission], progress: _Progress) -> tuple[SdmaPacket, ...]:
+def _infer(
+    submissions: Iterator[_Submission], progress: _Progress, awaited: Collection[int] | None
+) -> tuple[SdmaPacket, ...]:
     """The engine works in order, so all before the newest finished submission has finished too."""
     outstanding: list[_Submission] = []
     finished: list[_Submission] = []
@@ -225,23 +229,22 @@ def _infer(submissions: Iterator[_Submission], progress: _Progress) -> tuple[Sdm
     return (
         *(replace(entry.packet, state="consumed") for entry in _oldest_first(finished)),
         *(entry.packet for entry in _oldest_first(outstanding[certain:])),
-        *(replace(e.packet, state=state) for e, state in zip(entries, _states(entries), strict=True)),
+        *(
+            replace(e.packet, state=state)
+            for e, state in zip(entries, _states(entries, awaited), strict=True)
+        ),
     )
 
 
-def _states(entries: list[_Entry]) -> list[PacketState]:
+def _states(entries: list[_Entry], awaited: Collection[int] | None) -> list[PacketState]:
     """Where the engine stands among submissions whose signals are all unfinished."""
     packets = [entry.packet for entry in entries]
     work = next((at for at, p in enumerate(packets) if p.type in ("copy", "fill") or p.completes), 0)
-    stall = next((at for at, p in enumerate(packets) if p.type == "poll" and p.satisfied is not True), None)
-    before: PacketState = "unknown"
-    head = work
-    if stall is not None and stall < work:
-        head, before = stall, "consumed"
-    elif stall is not None and packets[stall].satisfied is False:
-        # Copies that look unfinished ahead of a blocked poll have most likely run, and their signals
-        # been reused; unless that poll waits for one of them.
-        awaited = packets[stall].target
-        if not any(p.completes and p.target == awaited for p in packets[:stall]):
-            head = stall
-    return [before if at < head else "pending" for at in range(len(packets))]
+    polls = (at for at, p in enumerate(packets) if p.type == "poll" and p.satisfied is not True)
+    stall = next(polls, len(packets))
+    if stall < work:
+        return ["consumed" if at < stall else "pending" for at in range(len(packets))]
+    # Copies that are free to run, and that nothing waits for, have most likely run and been armed again.
+    signals = (packet.target.signal for packet in packets[:stall] if packet.completes and packet.target)
+    head = work if awaited is None or any(handle in awaited for handle in signals) else stall
+    return ["unknown" if at < head else "pending" for at in range(len(packets))]

@@ -33,9 +33,8 @@ def read_state(image: ProcessImage, survey: Survey, code_objects: CodeObjects, k
     allocations = read_allocations(memory, sites, _uses(sites, survey), gaps)
     reader = QueueReader(memory, sites, agents, signals, kernels, gaps)
     queues = reader.queues()
-    rings = tuple(
-        reader.sdma_rings({allocation.address: allocation.size for allocation in allocations}, queues)
-    )
+    sizes = {int(allocation.address): allocation.size for allocation in allocations}
+    rings = tuple(reader.sdma_rings(sizes, queues, _awaited(survey.threads)))
     if unnamed := sum(kernel.name is None for kernel in kernels.records()):
         why = "no loaded code object in the core holds them"
         gaps.note(Gap("kernel_names", f"the names of {plural(unnamed, 'kernel')}", why, _FIND_CODE))
@@ -81,6 +80,10 @@ def _named_signals(
             yield from packet.dep_signals
             yield packet.value_test.signal if packet.value_test else None
     yield from (packet.target.signal for ring in rings for packet in ring.packets if packet.target)
+    yield from _awaited(threads)
+
+
+def _awaited(threads: Sequence[Thread]) -> Iterator[Address]:
     for thread in threads:
         yield from thread.polled_signals
         yield from (awaited.handle for awaited in (thread.wait.signals if thread.wait else ()))

@@ -46,7 +46,7 @@ class Scene:
         self.queues.append(replace(usual, **fields))
         return self.queues[-1]
 
-    def copy(self, done, after=None, state="pending"):
+    def copy(self, done, *after, state="pending"):
         def sdma(offset, kind, operands, signal=None, **fields):
             target = SignalField(signal, "value") if signal else None
             return SdmaPacket(
@@ -55,9 +55,9 @@ class Scene:
 
         route = {"bytes": 1 << 20, "source": "0x7f4000000000", "destination": "0x7f5000000000"}
         packets = [sdma(24, "copy", route), sdma(52, "atomic", {}, done, completes=True)]
-        if after:
-            met = None if self.values[after] is None else self.values[after] == 0
-            packets.insert(0, sdma(0, "poll", {"reference": 0}, after, satisfied=met))
+        for handle in reversed(after):
+            met = None if self.values[handle] is None else self.values[handle] == 0
+            packets.insert(0, sdma(0, "poll", {"reference": 0}, handle, satisfied=met))
         self.rings.append(
             SdmaRing(
                 ring=Address(0x7F3000000000 + 0x100000 * len(self.rings)),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.diagnosis.scenes import kernel
+from tests.diagnosis.scenes import barrier, kernel
 
 BUFFER, SIZE = 0x7E0000000000, 4 << 20
 ELSEWHERE = BUFFER + (1 << 40)
@@ -33,14 +33,40 @@ def test_the_address_is_placed(scene, address, pointer, pattern):
     assert (finding.cause, finding.pattern, finding.address) == ("memory_fault", pattern, address)
 
 
-def test_the_kernel_that_was_handed_the_buffer_is_the_suspect(scene):
+def test_the_kernel_that_was_handed_the_buffer_is_the_first_suspect(scene):
     scene.allocate(BUFFER, SIZE)
-    scene.queue(kernel("innocent", pointers=[scene.allocate(ELSEWHERE, SIZE)]))
+    rival = scene.queue(kernel("innocent", pointers=[scene.allocate(ELSEWHERE, SIZE)]))
     scene.queue(kernel("other_gpu", pointers=[BUFFER]), gpu=1)
     guilty = scene.queue(kernel("guilty", pointers=[BUFFER]))
     scene.fault(BUFFER + SIZE)
 
-    assert [packet.ring for packet in scene.only().packets] == [guilty.ring]
+    assert [packet.ring for packet in scene.only().packets] == [guilty.ring, rival.ring]
+
+
+def test_kernels_side_by_side_on_one_buffer_all_stay_suspects(scene):
+    scene.allocate(BUFFER, SIZE)
+    scene.queue(*(kernel(launched=True, pointers=[BUFFER + 256 * n]) for n in range(5)))
+    scene.fault(BUFFER + SIZE)
+
+    assert [packet.slot for packet in scene.only().packets] == [44, 43, 42, 41, 40]
+
+
+def test_the_last_kernels_of_idle_queues_do_not_crowd_the_suspects(scene):
+    for _ in range(5):
+        scene.queue(kernel(state="consumed"))
+    busy = scene.queue(kernel())
+    scene.fault(ELSEWHERE)
+
+    finding = scene.only()
+
+    assert (finding.packets[0].ring, len(finding.packets), finding.confidence) == (busy.ring, 3, "likely")
+
+
+def test_without_indices_the_kernel_before_a_waiting_barrier_is_a_suspect(scene):
+    scene.queue(kernel("guilty", state="unknown"), barrier(scene.signal()), indices=False)
+    scene.fault(ELSEWHERE)
+
+    assert scene.only().kernel.name == "guilty"
 
 
 def test_a_fault_in_the_runtimes_memory_points_at_the_node(scene):

@@ -251,3 +251,59 @@ def test_a_queue_of_which_nothing_is_known_is_not_idle(scene):
     report = scene.report()
 
     assert (report.findings, report.verdict.status) == ((), "unknown")
+
+
+@pytest.mark.parametrize(
+    ("other", "ending", "causes"),
+    [
+        ("futex", "outside", ["unfinished_kernel"]),
+        (None, "outside", []),  # a thread that runs may be busy with anything
+        ("tgkill", "self", ["host_crash"]),
+    ],
+)
+def test_a_thread_that_naps_while_none_runs_may_be_polling(scene, other, ending, causes):
+    scene.queue(kernel(launched=True))
+    scene.thread(syscall=other)
+    scene.thread(syscall="clock_nanosleep")
+    scene.end("SIGABRT", ending)
+
+    assert scene.causes() == causes
+    assert all(f.confidence == "possible" for f in scene.report().findings if f.cause != "host_crash")
+
+
+def test_a_thread_that_polls_an_armed_signal_is_not_idle(scene):
+    scene.thread(syscall="sched_yield", polled_signals=(scene.signal(),))
+
+    assert (scene.causes(), scene.report().verdict.status) == ([], "unknown")
+
+
+def test_a_barrier_that_was_let_through_ends_after_the_kernel_before_it(scene):
+    done = scene.signal()
+    scene.queue(kernel(launched=True), barrier(done=done, kind="barrier", launched=True))
+    scene.waiter(done)
+
+    assert (scene.only().cause, slots(scene.only())) == ("unfinished_kernel", [40])
+
+
+def test_a_last_barrier_without_a_header_may_be_unpublished(scene):
+    done = scene.signal()
+    scene.queue(barrier(done=done, kind="barrier", launched=True))
+    scene.waiter(done)
+
+    assert (slots(scene.only()), scene.only().alternatives) == ([40], ("unpublished_packet",))
+
+
+def test_a_barrier_taken_for_an_or_may_be_an_and_with_an_orphan(scene):
+    produced = scene.signal()
+    scene.queue(kernel(done=produced))
+    scene.queue(barrier(produced, scene.signal(), kind="barrier", launched=True))
+
+    assert (scene.only().cause, scene.only().alternatives) == ("unfinished_kernel", ("orphan_signal",))
+
+
+def test_every_dependency_of_the_first_copy_is_judged(scene):
+    produced, never = scene.signal(), scene.signal()
+    scene.queue(kernel(done=produced))
+    scene.copy(scene.signal(), produced, never)
+
+    assert scene.causes() == ["orphan_signal", "unfinished_kernel"]

@@ -160,8 +160,15 @@ def test_a_signal_that_pending_work_has_reused(memory):
     ring.copy(reused)
     assert copies(ring.read()) == ["pending"]
     assert copies(ring.read(promised={reused: 1})) == ["consumed"]
+
+
+def test_a_free_copy_is_pending_only_if_something_waits_for_it(memory):
+    ring, armed = Ring(memory), memory.signal(1)
+    ring.copy(armed)
+    assert copies(ring.read(awaited=())) == ["unknown"]
     ring.copy(memory.signal(1), after=memory.signal(1))
-    assert copies(ring.read()) == ["unknown", "pending"]
+    assert copies(ring.read(awaited=())) == ["unknown", "pending"]
+    assert copies(ring.read(awaited={armed})) == ["pending", "pending"]
 
 
 @pytest.mark.parametrize("now", [{"kind": 0}, {"event": 8}])
