@@ -47,6 +47,7 @@ class _ThreadReader:
         self._waits = WaitFinder(image, sites.handled_signals)
         self._hip_calls = HipCalls(image.memory)
         self._tids = pthreads.own_tids(image.memory, image.threads)
+        self._event_loops: list[Stack] = []
         self._frames: dict[tuple[int, bool], tuple[Frame, ...]] = {}
 
     def read(self, state: ThreadState, stack: Stack) -> Thread:
@@ -60,6 +61,8 @@ class _ThreadReader:
         sleep = read_sleep(self._image, stack)
         # HIP's own threads wait for work, or for a kernel's requests, in every healthy process.
         idle = role == "runtime" and not lock and (by_hip or self._is_at_rest(stack, sleep))
+        if idle and not by_hip:
+            self._event_loops.append(stack)
         wait: Wait | None = None
         if sleep:
             wait = self._waits.idle(sleep) if idle and not by_hip else self._waits.sleeping(stack, sleep)
@@ -80,8 +83,10 @@ class _ThreadReader:
         """Add what depends on the other threads: a spinning wait is told by elimination."""
         awake = [s for t, s in zip(threads, stacks, strict=True) if s.restless and not t.idle]
         spinning = self._waits.spinning([stack for stack in awake if self._is_rocr(stack.caller)])
+        spinning |= self._spinning_handlers()
         full = [site for site in self._sites.queues if self._is_full(site)] if awake else []
-        for thread, stack in zip(threads, stacks, strict=True):
+        for found, stack in zip(threads, stacks, strict=True):
+            thread = replace(found, idle=False) if found.tid in spinning else found
             wait = thread.wait or spinning.get(thread.tid)
             if self._runtime and self._runtime.debug_info and not thread.idle and (wait or stack.restless):
                 exact = not any(frame.guessed for frame in stack.frames[:2]) and self._is_rocr(stack.caller)
@@ -92,6 +97,22 @@ class _ThreadReader:
                 polled = self._waits.held_handles(stack)
                 yield replace(thread, full_ring=_held_ring(stack, full), polled_signals=polled)
 
+    def _spinning_handlers(self) -> dict[int, Wait]:
+        """Without unwind tables, a handler that spins differs from its event loop only in the signal."""
+        awake = [stack for stack in self._event_loops if stack.restless and self._is_rocr(stack.caller)]
+        waits = self._waits.spinning([stack for stack in awake if self._foreign(stack)])
+        handled = set(self._sites.handled_signals)
+        return {
+            tid: wait
+            for tid, wait in waits.items()
+            if handled and handled.isdisjoint(awaited.handle for awaited in wait.signals)
+        }
+
+    def _foreign(self, stack: Stack) -> list[StackFrame]:
+        return [
+            f for f in stack.frames if f.module and not is_system(f.module) and not self._is_rocr(f.module)
+        ]
+
     def _is_rocr(self, module: Module | None) -> bool:
         return module is not None and (module is self._runtime or module.name.startswith(_THUNK))
 
@@ -100,11 +121,10 @@ class _ThreadReader:
         fatal = self._image.fatal_signal
         if fatal and fatal.tid == stack.tid and stack.syscall == "tgkill":
             return False
-        foreign = [
-            f for f in stack.frames if f.module and not is_system(f.module) and not self._is_rocr(f.module)
-        ]
+        foreign = self._foreign(stack)
         if sleep:  # the loop waits for any of its events; guessed frames may be left from a handler long done
-            return not sleep.wait_for_all and all(frame.guessed for frame in foreign)
+            in_loop = not foreign or self._waits.is_event_loop(sleep)
+            return in_loop and not sleep.wait_for_all and all(frame.guessed for frame in foreign)
         if stack.restless and stack.frames and self._is_rocr(stack.frames[0].module):
             return all(frame.guessed for frame in foreign)
         return not foreign

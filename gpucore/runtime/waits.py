@@ -5,9 +5,10 @@ frames. What is found there is checked against the events that it sleeps on or, 
 count of waiters that each Signal keeps.
 """
 
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache, cached_property
+from itertools import takewhile
 from typing import NamedTuple
 
 from gpucore.dump.image import ProcessImage
@@ -35,6 +36,7 @@ class _Claim(NamedTuple):
     rank: int  # the lower, the less likely to be a leftover
     tid: int
     handles: tuple[int, ...]
+    array: int = 0  # where they lie, if in an array
 
 
 def read_sleep(image: ProcessImage, stack: Stack) -> Sleep | None:
@@ -50,6 +52,14 @@ def read_sleep(image: ProcessImage, stack: Stack) -> Sleep | None:
         return Sleep((), wait_for_all=False, timed=False)
     event_ids = tuple(event_id for (event_id,) in event.EVENT_DATA.flat.iter_unpack(entries))
     return Sleep(event_ids, bool(wait_for_all), timeout < _FOREVER_MS)
+
+
+def _own_part(claim: _Claim, holders: Mapping[int, set[int]]) -> _Claim:
+    """Threads may share one table, each with a slice that ends where another's begins."""
+    for count in range(1, len(claim.handles)):
+        if any(tid != claim.tid for tid in holders.get(claim.array + 8 * count, ())):
+            return claim._replace(handles=claim.handles[:count])
+    return claim
 
 
 class WaitFinder:
@@ -84,21 +94,29 @@ class WaitFinder:
         events = (self._handled_events.get(n, Event(n, None, None)) for n in dict.fromkeys(sleep.event_ids))
         return Wait(signals=(), sleeping=True, events=tuple(events), known_by="structure")
 
+    def is_event_loop(self, sleep: Sleep) -> bool:
+        """An event loop sleeps on the signals that have handlers. True if the core does not show them."""
+        return not self._handled_events or any(n in self._handled_events for n in sleep.event_ids)
+
     def spinning(self, stacks: Sequence[Stack]) -> dict[int, Wait]:
         """By tid. Call it after `sleeping`, as the sleepers account for some of each signal's waiters."""
         claims = sorted((claim for stack in stacks for claim in self._claims(stack)), key=lambda c: c.rank)
         found: dict[int, tuple[int, ...]] = {}
+        holders: dict[int, set[int]] = defaultdict(set)
         for claim in claims:
+            holders[claim.array].add(claim.tid)
+        sliced = [_own_part(claim, holders) for claim in claims]
+        for claim in sliced:
             if claim.tid not in found and all(self._spare(handle) != 0 for handle in claim.handles):
                 found[claim.tid] = claim.handles
                 self._claimed.update(claim.handles)
-        # A thread in a wait for several signals may hold just the one that it is looking at.
-        for claim in claims:
+        # A thread in a wait for several signals may hold just the one that it is looking at, or the rest.
+        for claim in (*sliced, *claims):
             own = found.get(claim.tid, ())
-            others = [handle for handle in claim.handles if handle not in own]
-            if len(own) == 1 and own[0] in claim.handles and all(self._spare(h, strict=True) for h in others):
-                found[claim.tid] = claim.handles
-                self._claimed.update(others)
+            run = self._unclaimed_run(claim.handles, own)
+            if own and set(own) < set(run):
+                found[claim.tid] = run
+                self._claimed.update(set(run) - set(own))
         return {
             tid: Wait(
                 signals=tuple(AwaitedSignal(Address(h)) for h in handles), sleeping=False, known_by="inferred"
@@ -122,7 +140,7 @@ class WaitFinder:
     def _several(self, stack: Stack, sleep: Sleep) -> dict[int, int | None]:
         """The shortest array of handles that accounts for every event."""
         wanted = set(sleep.event_ids)
-        for handles in self._arrays((*stack.held, *stack.top)):
+        for _, handles in self._arrays((*stack.held, *stack.top)):
             by_event: dict[int, int | None] = {}
             for handle in handles:
                 found = self._of_handle(handle)
@@ -137,8 +155,11 @@ class WaitFinder:
         for rank, words in enumerate((stack.held, stack.top)):
             for found in self._objects(stack, words):
                 yield _Claim(2 * rank + 4 * (found.handle in self._handled), stack.tid, (found.handle,))
-            for handles in self._arrays(words):
-                yield _Claim(2 * rank + 1 if len(handles) > 1 else 8, stack.tid, handles)
+            for array, handles in self._arrays(words):
+                yield _Claim(2 * rank + 1 if len(handles) > 1 else 8, stack.tid, handles, array)
+
+    def _unclaimed_run(self, handles: Sequence[int], own: Collection[int]) -> tuple[int, ...]:
+        return tuple(takewhile(lambda handle: handle in own or self._spare(handle, strict=True), handles))
 
     def _spare(self, handle: int, *, strict: bool = False) -> int | None:
         """How many of its waiters are not yet accounted for; None if the core does not say."""
@@ -152,7 +173,7 @@ class WaitFinder:
                 self._waiting[found.handle] = found.waiting
                 yield found
 
-    def _arrays(self, pointers: Sequence[int]) -> Iterator[tuple[int, ...]]:
+    def _arrays(self, pointers: Sequence[int]) -> Iterator[tuple[int, tuple[int, ...]]]:
         """The run of awaited handles at each pointer."""
         for pointer in dict.fromkeys(pointers):
             handles: dict[int, None] = {}
@@ -162,7 +183,7 @@ class WaitFinder:
                     break
                 handles[word] = None
             if handles:
-                yield tuple(handles)
+                yield pointer, tuple(handles)
 
     def _may_be_awaited(self, word: int) -> bool:
         if not objects.is_pointer(word) or word % signal.SIZE:
