@@ -7,6 +7,7 @@ import pytest
 from gpucore.analysis import search_for, take_survey
 from gpucore.dump.elf import PT_LOAD
 from gpucore.dump.open import open_dumps
+from gpucore.dump.writer import core_bytes
 from gpucore.formats.event import HSA_EVENT
 from gpucore.formats.queue import AMD_QUEUE
 from tests.hostile.commands import run_all
@@ -61,10 +62,11 @@ def test_a_loader_list_that_loops(opened):
     assert report_after(victim, {last + LINK_NEXT: word(first)}).code_objects == victim.report.code_objects
 
 
-def test_code_loaded_at_the_end_of_the_address_space_can_be_extracted(opened):
-    victim, _, survey = opened("vm-fault")
-    report = report_after(victim, {site.objects[0][0]: word(2**64 - 1) for site in survey.code})
-    assert 2**64 - 1 in {code.load_address for code in report.code_objects}
+def test_an_extract_leaves_out_bytes_at_impossible_addresses(victim_named):
+    with open_dumps(victim_named("idle").inputs.dumps) as image:
+        possible = [(4096, b"kept")]
+        written = b"".join(core_bytes(image, [(-8, b"below"), *possible, (2**64 + 8, b"above")]))
+        assert written == b"".join(core_bytes(image, possible))
 
 
 def test_an_allocation_tree_that_loops(opened):
