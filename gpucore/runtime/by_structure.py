@@ -34,7 +34,7 @@ _MAX_SDMA_INDEX = 1 << 44  # bytes ever submitted; below every user address that
 
 
 def find_runtime(memory: Memory, data: Iterable[tuple[int, int]]) -> int | None:
-    """The object that holds a vector of agents, among those that the library's data points to."""
+    """The object that holds agents and allocations, among those that the library's data points to."""
     pointers = {
         word
         for low, high in data
@@ -43,13 +43,19 @@ def find_runtime(memory: Memory, data: Iterable[tuple[int, int]]) -> int | None:
         if not low <= word < high and is_pointer(word) and not word % 16
     }
     holders = [
-        (index, pointer)
+        (not any(_allocation_maps(memory, pointer, fields(memory, pointer, RUNTIME_BYTES))), index, pointer)
         for pointer in pointers
-        for index, start, _ in vectors(memory.words(pointer, _AGENT_LISTS_WITHIN))
-        if is_a(memory, next(iter(memory.words(start, 1)), 0), AGENT)
+        if (index := _first_agent_vector(memory, pointer)) is not None
     ]
-    # An object that merely lies before the Runtime reaches the same vector further in.
-    return min(holders)[1] if holders else None
+    # Other objects lie before vectors of agents, the Runtime's own included, but reach that one further in.
+    return min(holders)[2] if holders else None
+
+
+def _first_agent_vector(memory: Memory, address: int) -> int | None:
+    for index, start, _ in vectors(memory.words(address, _AGENT_LISTS_WITHIN)):
+        if is_a(memory, next(iter(memory.words(start, 1)), 0), AGENT):
+            return index
+    return None
 
 
 def gpu_sites(memory: Memory, agents: Sequence[int]) -> list[AgentSite]:
@@ -100,7 +106,7 @@ class ByStructure:
             handlers = sorted({handler for inner in pointed for handler in self._handlers(inner)})
         return RuntimeFields(
             agents=gpu_sites(self._memory, agents),
-            allocation_map=next(self._allocation_maps(address, words), None),
+            allocation_map=next(_allocation_maps(self._memory, address, words), None),
             error_events=list(self._error_events(words)),
             handlers=handlers,
         )
@@ -162,18 +168,6 @@ class ByStructure:
                 arguments = self._memory.words(found[index + 3 * last][0], size // 8)
                 yield from map(Handler, self._memory.words(start, size // 8), arguments)
 
-    def _allocation_maps(self, address: int, words: Sequence[int]) -> Iterator[int]:
-        """Each std::map whose values start with a MemoryRegion. Its root points back to its header."""
-        for index in range(2, len(words) - 2):
-            root = self._memory.words(words[index], 2) if is_pointer(words[index]) else ()
-            if root[1:] == (address + 8 * (index - 1),):
-                # Registered host memory has no region, so try the first and the last node too.
-                regions = (
-                    word for node in words[index : index + 3] for word in self._memory.words(node + 40, 1)
-                )
-                if any(is_a(self._memory, region, REGION) for region in regions):
-                    yield address + 8 * (index - 2)
-
     def _error_events(self, words: Sequence[int]) -> Iterator[int]:
         """Each is followed by the signal that wraps it."""
         for word, following in pairwise(words):
@@ -207,6 +201,17 @@ class ByStructure:
                             commit_index_at=address + 8 * index + 8,
                         )
         return None
+
+
+def _allocation_maps(memory: Memory, address: int, words: Sequence[int]) -> Iterator[int]:
+    """Each std::map whose values start with a MemoryRegion. Its root points back to its header."""
+    for index in range(2, len(words) - 2):
+        root = memory.words(words[index], 2) if is_pointer(words[index]) else ()
+        if root[1:] == (address + 8 * (index - 1),):
+            # Registered host memory has no region, so try the first and the last node too.
+            regions = (word for node in words[index : index + 3] for word in memory.words(node + 40, 1))
+            if any(is_a(memory, region, REGION) for region in regions):
+                yield address + 8 * (index - 2)
 
 
 def _is_ring(words: Sequence[int], at: int) -> bool:
