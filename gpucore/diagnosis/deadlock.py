@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from gpucore.diagnosis import evidence, names
 from gpucore.diagnosis.case import Case
 from gpucore.diagnosis.graph import Gate, Need, Node, Waiter, path_to, search
+from gpucore.diagnosis.stacks import waits_in_hip
 from gpucore.model.findings import Confidence, Finding
 from gpucore.model.queues import SdmaRing
 
@@ -31,7 +32,7 @@ def find(case: Case) -> Iterator[Finding]:
         yield Finding(
             cause="deadlock",
             alternatives=("orphan_signal",) if guessed else (),
-            confidence=_confidence(gates, needs),
+            confidence=_confidence(gates, needs, waiters),
             pattern=pattern,
             points_at="job",
             summary=_summary(pattern, gates, waiters)
@@ -63,10 +64,11 @@ def _pattern(gates: Sequence[Gate], waiters: Sequence[Waiter]) -> str:
     return "own_queue" if len({gate.owner.ring for gate in gates}) == 1 else "queues"
 
 
-def _confidence(gates: Sequence[Gate], needs: Sequence[Need]) -> Confidence:
+def _confidence(gates: Sequence[Gate], needs: Sequence[Need], waiters: Sequence[Waiter]) -> Confidence:
     if any(need.value is None for need in needs):
         return "possible"
     inferred = any(need.guessed for need in needs) or any(gate.packet.state != "pending" for gate in gates)
+    inferred |= any(waits_in_hip(w.thread) and not (w.thread.wait or w.thread.lock) for w in waiters)
     return "likely" if inferred else "certain"
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from gpucore.diagnosis.front import Front, find_front, may_block
+from gpucore.diagnosis.front import Front, find_front, is_barrier, may_block
 from gpucore.diagnosis.graph import Copy, Gate, Hole, Node, Work
 from gpucore.diagnosis.ledger import Ledger
 from gpucore.diagnosis.stacks import uses_hip
@@ -85,8 +85,10 @@ def _head(queue: Queue, front: Front) -> Node | None:
 def _unpublished(front: Front) -> Packet | None:
     """The slot at the read index, if it has no header and its body is not that of a packet under way."""
     slot = front.unwritten
-    if slot is None or slot.state != "pending" or any(packet.slot == slot.slot for packet in front.running):
+    if slot is None or slot.state != "pending":
         return None
+    if any(packet.slot == slot.slot for packet in front.running):
+        return slot if is_barrier(slot) else None  # a satisfied barrier that had started would be over
     packets = front.running + front.waiting
     if packets and packets[0] is slot:
         return slot if slot.type == "empty" else None

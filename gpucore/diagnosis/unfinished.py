@@ -34,13 +34,15 @@ def _kernel(case: Case, work: Work) -> Finding:
         summary = f"{names.stream(queue)} stands at a barrier that is already satisfied"
         advice = "If it has not moved, the queue is not being served: check the kernel log for amdgpu errors."
     else:
-        others = f", or {plural(len(running) - 1, 'other')} beside it," if len(running) > 1 else ""
+        others = f", the first of {len(running)} candidates," if len(running) > 1 else ""
         summary = f"{names.content(first)}{others} has not finished on {names.gpu(queue.gpu)}"
         advice = "If it has not moved, look in that kernel for an endless loop or a wait on a flag or a peer."
         if work.front.unwritten and not first.header_valid:
             advice += " If the kernel is sound, check that whoever reserved its slot also wrote the header."
-    behind = plural(len(work.front.waiting), "more packet")
-    stands = f"{names.stream(queue)} stands here, with {behind} to go"
+    behind = len(work.front.waiting)
+    stands = f"{names.stream(queue)} stands here" + f", with {plural(behind, 'more packet')} to go" * bool(
+        behind
+    )
     return Finding(
         cause="unfinished_kernel",
         alternatives=tuple(alternatives),

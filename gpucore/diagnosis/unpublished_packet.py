@@ -15,7 +15,7 @@ def find(case: Case) -> Iterator[Finding]:
         threads = case.threads_behind([hole])
         blank = packet.type == "empty"
         where = f"{names.position(packet)} of {names.stream(queue)}"
-        body = "is blank" if blank else "holds only a packet that is already done"
+        body = "is blank" if blank else "has no header and cannot be running"
         yield Finding(
             cause="unpublished_packet",
             alternatives=() if blank else ("unfinished_kernel",),

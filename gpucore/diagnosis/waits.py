@@ -40,7 +40,8 @@ class WaitGraph:
         overfull = [rings.heads[queue.ring] for queue in queues if (queue.pending or 0) > queue.slots]
         # What may set any signal in a way that the core does not show, and what holds up unwritten packets.
         self._unseen: list[Node] = [n for n in rings.nodes if isinstance(n, Work) and not n.queue.packets]
-        self._unseen += [waiter for waiter in self.waiters.values() if self._blocks_callbacks(waiter.thread)]
+        self._in_callback = [w for w in self.waiters.values() if self._blocks_callbacks(w.thread)]
+        self._unseen += self._in_callback
         self._unsubmitted: list[Node] = [*holes, *overfull]
         for node in (*gates, *self.waiters.values()):
             if self.links > MAX_LINKS:
@@ -105,6 +106,8 @@ class WaitGraph:
         elif waits_in_hip(thread):
             tails = list(self._rings.tails.values())
             waiter.needs = [tail for tail in tails if not isinstance(tail, Work) or tail.front.busy] or tails
+            if thread.syscall:  # it rests until the event thread marks its command complete
+                waiter.needs += self._in_callback
         else:
             waiter.needs = [node for handle in thread.polled_signals for node in self._before(handle)]
 

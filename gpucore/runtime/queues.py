@@ -201,7 +201,8 @@ def _stalled_completions(ring: SdmaRing) -> Iterator[int]:
 
 
 def _gpu_awaits(queues: Sequence[Queue], rings: Sequence[SdmaRing]) -> Iterator[int]:
-    for packet in (packet for q in queues for packet in q.packets if packet.state != "consumed"):
+    unfinished = [packet for q in queues for packet in q.packets if packet.state != "consumed"]
+    for packet in (*unfinished, *filter(None, (q.stalled_after for q in queues))):
         yield from packet.dep_signals
         yield from filter(None, [packet.value_test and packet.value_test.signal])
     polls = (p for ring in rings for p in ring.packets if p.type == "poll" and p.state == "pending")

@@ -290,7 +290,7 @@ def test_a_last_barrier_without_a_header_may_be_unpublished(scene):
     scene.queue(barrier(done=done, kind="barrier", launched=True))
     scene.waiter(done)
 
-    assert (slots(scene.only()), scene.only().alternatives) == ([40], ("unpublished_packet",))
+    assert (scene.only().cause, slots(scene.only())) == ("unpublished_packet", [40])
 
 
 def test_a_barrier_taken_for_an_or_may_be_an_and_with_an_orphan(scene):
@@ -307,3 +307,11 @@ def test_every_dependency_of_the_first_copy_is_judged(scene):
     scene.copy(scene.signal(), produced, never)
 
     assert scene.causes() == ["orphan_signal", "unfinished_kernel"]
+
+
+def test_a_hip_call_that_holds_a_callbacks_mutex_is_a_deadlock(scene):
+    scene.locker(scene.thread(syscall="sched_yield", hip_call="hipDeviceSynchronize"), role="runtime")
+
+    finding = scene.only()
+
+    assert (finding.cause, finding.pattern, finding.confidence) == ("deadlock", "callback", "likely")
