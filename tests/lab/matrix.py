@@ -26,6 +26,8 @@ SPECIAL_CASES = [
     ("vm-fault-decoy", {"waves": True}),
     ("wave-trap", {"waves": True}),
     ("barrier-and", {"kfd_minor": 13}),
+    ("shared-signal", {"kfd_minor": 13}),
+    *((scene, {"gfx": "gfx1100"}) for scene in ("unsignalled-kernels", "reused-in-loop", "vm-fault-wild")),
     ("stuck-kernel", {"filter": "0x3f"}),
     ("stuck-kernel", {"namespace": False}),
     ("stuck-kernel", {"small": False}),
