@@ -28,6 +28,7 @@ _NEXT_STEPS = {
     "runtime_owned": f"{_CHECK_NODE} A wild pointer in a kernel can land there too.",
     "ecc": "Drain the node and check the GPU's ECC counters.",
 }
+_FIND_KERNEL = f"Find the kernel or copy by a rerun: {_SERIALIZE}"
 _DEFAULT_STEP = f"Check that kernel's pointers and indices. {_SERIALIZE}"
 
 
@@ -63,6 +64,7 @@ def _finding(case: Case, gpu: int | None, error: GpuError | None, waves: Sequenc
     kept = _narrow(suspects, placement, address or 0)
     reasons = error.reasons if error else ()
     pattern = "ecc" if any("ecc" in reason.lower() for reason in reasons) else placement.pattern
+    points_at_node = pattern in ("ecc", "runtime_owned")
 
     details = [_wave(group) for group in waves[:1]]
     details += evidence.few([_suspect(suspect, placement) for suspect in kept], "candidate")
@@ -79,9 +81,11 @@ def _finding(case: Case, gpu: int | None, error: GpuError | None, waves: Sequenc
         cause="memory_fault",
         confidence="certain" if waves or (kept and not any(s.doubtful for s in suspects)) else "likely",
         pattern=pattern,
-        points_at="node" if pattern in ("ecc", "runtime_owned") else "job",
+        points_at="node" if points_at_node else "job",
         summary=f"{names.gpu(gpu)} faulted {placement.text}. {_blame(kept, waves)}".strip(),
-        next_step=_NEXT_STEPS.get(pattern, _DEFAULT_STEP),
+        next_step=_NEXT_STEPS.get(pattern, _DEFAULT_STEP)
+        if kept or waves or points_at_node
+        else _FIND_KERNEL,
         gpu=gpu,
         kernel=next(filter(None, [*(g.kernel for g in waves), *(s.packet.kernel for s in kept[:1])]), None),
         packets=tuple(names.ref(suspect.queue, suspect.packet) for suspect in kept),

@@ -57,10 +57,11 @@ def _finding(case: Case, needs: Sequence[Need]) -> Finding:
         subject, pattern = "the host waits", "thread"
     summary = f"{subject} for {names.listing('signal', handles)}, which no pending work will satisfy"
     leaves = [_why_not(case, by_handle[handle]) for handle in handles]
+    sure = threads and _nothing_else_sets(case, first) and not _rests_on_history(case, first)
     return Finding(
         cause="orphan_signal",
         alternatives=alternatives,
-        confidence="likely" if threads and _nothing_else_sets(case, first) else "possible",
+        confidence="likely" if sure else "possible",
         pattern=pattern,
         points_at="job",
         summary=names.sentence(summary) + evidence.held_up(threads),
@@ -111,6 +112,14 @@ def _copies_unseen(case: Case) -> bool:
     return any(
         not r.packets and (r.write_index is None or r.write_index > (r.read_index or 0)) for r in rings
     )
+
+
+def _rests_on_history(case: Case, need: Need) -> bool:
+    """In a ring without indices, the waiter may be over, or a packet taken for finished may not be."""
+    if isinstance(need.waiter, Gate) and need.waiter.packet.state != "pending":
+        return True
+    packets = (packet for queue in case.report.queues if queue.read_index is None for packet in queue.packets)
+    return any(packet.state == "unknown" and packet.completion_signal == need.handle for packet in packets)
 
 
 def _nothing_else_sets(case: Case, need: Need) -> bool:

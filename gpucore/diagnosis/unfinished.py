@@ -29,6 +29,9 @@ def _kernel(case: Case, work: Work) -> Finding:
         alternatives.append("unpublished_packet")
     if _may_be_orphan(case, work) or not work.front.busy:  # finished, and its signal armed again
         alternatives.append("orphan_signal")
+    if _after_open_barrier(work):
+        alternatives += ["orphan_signal", "deadlock"]
+        placed = False
 
     if is_barrier(first):
         summary = f"{names.stream(queue)} stands at a barrier that is already satisfied"
@@ -40,12 +43,11 @@ def _kernel(case: Case, work: Work) -> Finding:
         if work.front.unwritten and not first.header_valid:
             advice += " If the kernel is sound, check that whoever reserved its slot also wrote the header."
     behind = len(work.front.waiting)
-    stands = f"{names.stream(queue)} stands here" + f", with {plural(behind, 'more packet')} to go" * bool(
-        behind
-    )
+    to_go = f", with {plural(behind, 'more packet')} to go" if behind else ""
+    stands = f"{names.stream(queue)} stands here{to_go}"
     return Finding(
         cause="unfinished_kernel",
-        alternatives=tuple(alternatives),
+        alternatives=tuple(dict.fromkeys(alternatives)),
         confidence="likely" if threads and placed and not _is_guess(case, work) else "possible",
         points_at="node" if is_barrier(first) else "job",
         summary=names.sentence(summary) + evidence.held_up(threads),
@@ -118,6 +120,12 @@ def find_copies(case: Case) -> Iterator[Finding]:
                 Evidence("copy", f"{names.position(packet)} of {names.stream(ring)}: {what}{route}"),
             ),
         )
+
+
+def _after_open_barrier(work: Work) -> bool:
+    """The read index has passed a barrier that is not met, and the kernel after it has not been taken."""
+    last = next((packet for packet in reversed(work.queue.packets) if packet.state == "consumed"), None)
+    return last is not None and last.satisfied is False and work.front.running[0].header_valid
 
 
 def _is_guess(case: Case, root: Node) -> bool:

@@ -67,9 +67,7 @@ def _roots(case: Case, gaps: list[Gap]) -> tuple[Finding, ...]:
     # Work in flight says nothing about a process that something else has killed.
     killed = origin == "fault" or any(error.cause != "queue_error" or origin == "self" for error in errors)
     if killed:
-        hangs = [
-            finding for finding in hangs if finding.cause == "deadlock" and finding.confidence == "certain"
-        ]
+        hangs = [finding for finding in hangs if _outlasts(finding, crashed=origin == "fault")]
     else:
         running = _find(case, _UNFINISHED, gaps)
         hangs += sorted(running, key=lambda finding: -len(finding.threads))
@@ -78,6 +76,14 @@ def _roots(case: Case, gaps: list[Gap]) -> tuple[Finding, ...]:
     halted = {queue.ring for queue in case.report.queues if queue.errors or queue.suspended}
     hangs = [finding for finding in hangs if not any(packet.ring in halted for packet in finding.packets)]
     return (*errors, *crashes, *hangs)
+
+
+def _outlasts(hang: Finding, *, crashed: bool) -> bool:
+    """Whether a hang is a cause beside the one that killed. A crashed thread might have set any signal."""
+    if hang.cause == "deadlock":
+        return hang.confidence == "certain"
+    in_a_ring = hang.cause == "orphan_signal" and bool(hang.packets)
+    return in_a_ring and not crashed and "unfinished_kernel" not in hang.alternatives
 
 
 def _verdict(case: Case, findings: Sequence[Finding]) -> Verdict:

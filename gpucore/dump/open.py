@@ -60,9 +60,7 @@ def _open(path: Path) -> BinaryIO:
     except FileNotFoundError as error:
         raise GpucoreError(f"{_name(path)} does not exist; check the path") from error
     except IsADirectoryError as error:
-        raise GpucoreError(
-            f"{_name(path)} is a directory; name a core in it, or use `gpucore scan`"
-        ) from error
+        raise GpucoreError(f"{_name(path)} is a folder; name a core in it, or use `gpucore scan`") from error
     except PermissionError as error:
         raise GpucoreError(f"{_name(path)} may not be read; run as its owner, or with sudo") from error
     except OSError as error:

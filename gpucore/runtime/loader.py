@@ -7,6 +7,8 @@ from contextlib import suppress
 from msgspec import Struct
 
 from gpucore.dump.memory import Memory, Unreadable
+from gpucore.runtime.objects import is_pointer
+from gpucore.runtime.sites import Span
 from gpucore.runtime.static_data import find_words
 
 MAX_CODE_OBJECTS = 65536  # one for each load on each GPU
@@ -23,8 +25,6 @@ _WORDS_BEFORE_LINK = 16
 _SEGMENT_WORDS = 14
 _SEGMENT_MEMORY_WORDS = 8
 _MAX_SEGMENTS = 8
-
-Span = tuple[int, int]  # address, size
 
 
 class CodeSite(Struct, frozen=True, kw_only=True):
@@ -71,7 +71,7 @@ def _site(memory: Memory, link: int, bias: int, uri_address: int) -> CodeSite:
         objects.append((uri_address, len(uri.encode()) + 1))
     for segment, route in _segments(memory, link):
         fields = memory.words(segment, _SEGMENT_WORDS)
-        for pointer in filter(_is_pointer, fields):
+        for pointer in filter(is_pointer, fields):
             words = memory.words(pointer, _SEGMENT_MEMORY_WORDS)
             if found := _placement(words, bias, fields):
                 objects += [*route, (segment, 8 * len(fields)), (pointer, 8 * len(words))]
@@ -86,7 +86,7 @@ def _segments(memory: Memory, link: int) -> Iterator[tuple[int, list[Span]]]:
     """The link is the last member of LoadedCodeObjectImpl, whose vector of Segment pointers is before it."""
     for vector in range(link - 24, link - 8 * _WORDS_BEFORE_LINK, -8):
         words = memory.words(vector, 3)
-        if len(words) == 3 and _is_pointer(words[0]) and words[0] < words[1] <= words[2]:
+        if len(words) == 3 and is_pointer(words[0]) and words[0] < words[1] <= words[2]:
             size = words[1] - words[0]
             if size <= 8 * _MAX_SEGMENTS:
                 for segment in memory.words(words[0], size // 8):
@@ -100,10 +100,6 @@ def _placement(words: tuple[int, ...], bias: int, segment: tuple[int, ...]) -> t
     match words[words.index(bias) + 1 :]:
         case (size, *_) if size and size in segment:  # MappedMemory: an APU runs code from host memory
             return None, size
-        case (host_copy, size, *_) if size and size in segment and _is_pointer(host_copy):  # RegionMemory
+        case (host_copy, size, *_) if size and size in segment and is_pointer(host_copy):  # RegionMemory
             return host_copy, size
     return None
-
-
-def _is_pointer(word: int) -> bool:
-    return 1 << 16 <= word < 1 << 48 and word % 8 == 0

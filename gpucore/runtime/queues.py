@@ -69,7 +69,8 @@ class QueueReader:
         awaited = {*host_awaits, *self._sites.handled_signals, *_gpu_awaits(queues, first)}
         for site, ring in zip(self._sites.blits, first, strict=True):
             if ring.read_index is None and any(packet.state == "pending" for packet in ring.packets):
-                elsewhere = promised + stalled
+                named = (packet.target.signal for packet in ring.packets if packet.target)
+                elsewhere: dict[int, int] = {handle: promised[handle] + stalled[handle] for handle in named}
                 for handle, own in Counter(_stalled_completions(ring)).items():
                     # Two rings that both seem stalled on one signal must not clear each other.
                     elsewhere[handle] = min(elsewhere[handle], self._signals.value_of(handle) or 0) - own

@@ -112,7 +112,7 @@ def _gaps(
     if unconditioned := sum(any(s.condition is None for s in wait.signals) for wait in waits):
         yield Gap(
             "wait_conditions",
-            f"the conditions of {plural(unconditioned, 'wait')}",
-            "only ROCr's debug information says where they are, and not at every instruction",
+            f"the condition of {plural(unconditioned, 'wait')}",
+            "only ROCr's debug information says where a wait keeps it",
             "Give ROCr's debug file with --rocr. The verdict seldom needs it.",
         )

@@ -106,3 +106,16 @@ def test_a_queue_error_replaces_the_hang_behind_it_but_not_another(scene):
     scene.waiter(second)
 
     assert scene.causes() == ["queue_error", "unfinished_kernel"]
+
+
+@pytest.mark.parametrize(
+    ("crashed", "causes"), [(False, ["memory_fault", "orphan_signal"]), (True, ["host_crash"])]
+)
+def test_an_orphaned_barrier_beside_a_death(scene, crashed, causes):
+    scene.queue(barrier(scene.signal()))
+    if crashed:
+        scene.end("SIGSEGV", "fault")
+    else:
+        scene.fault(0)
+
+    assert scene.causes() == causes

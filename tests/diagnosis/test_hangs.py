@@ -315,3 +315,19 @@ def test_a_hip_call_that_holds_a_callbacks_mutex_is_a_deadlock(scene):
     finding = scene.only()
 
     assert (finding.cause, finding.pattern, finding.confidence) == ("deadlock", "callback", "likely")
+
+
+def test_a_kernel_after_a_passed_barrier_that_is_not_met_is_only_possible(scene):
+    done = scene.signal()
+    scene.queue(barrier(scene.signal(), kind="barrier", state="consumed"), kernel(done=done))
+    scene.waiter(done)
+
+    assert (scene.only().confidence, scene.only().alternatives) == ("possible", ("orphan_signal", "deadlock"))
+
+
+def test_without_indices_an_orphan_at_a_barrier_that_may_be_over_is_only_possible(scene):
+    done = scene.signal()
+    scene.queue(barrier(scene.signal(), done=done, kind="barrier", state="unknown"), indices=False)
+    scene.waiter(done)
+
+    assert (scene.only().cause, scene.only().confidence) == ("orphan_signal", "possible")

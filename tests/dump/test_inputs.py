@@ -136,7 +136,7 @@ def test_other_files_are_named_for_what_they_are(opened, message):
     [
         (["absent"], "does not exist"),
         (["two\nlines"], r"two\\nlines' does not exist"),
-        (["."], "is a directory"),
+        (["."], "is a folder"),
         (["core/inside"], "cannot open .*Not a directory"),
         (["core", "link"], "named twice"),
     ],
