@@ -1,6 +1,6 @@
 """What kind of dump a file is, from its headers alone."""
 
-import os
+import tempfile
 from contextlib import suppress
 from enum import Enum
 from pathlib import Path
@@ -57,7 +57,7 @@ def _headers(stream: Stream, descriptor: int) -> CoreFile:
     require_core(stream)
     if not stream.origin:
         return read_core(descriptor, stream.name)
-    with os.fdopen(os.memfd_create("gpucore"), "wb") as start:
+    with tempfile.TemporaryFile() as start:
         start.write(stream.read(PEEK_BYTES))
         start.flush()
         return read_core(start.fileno(), stream.name)

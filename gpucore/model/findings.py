@@ -36,7 +36,7 @@ class Evidence(Struct, frozen=True):
 
     kind: EvidenceKind
     text: str
-    children: tuple["Evidence", ...] = ()
+    children: "tuple[Evidence, ...]" = ()  # quoted whole, or Python 3.10 cannot resolve it
     loops_to: int | None = None  # closes a cycle: the depth of the ancestor that this link waits for
 
 
