@@ -4,6 +4,7 @@ Offsets move with almost every release, so none is assumed beyond the order of a
 """
 
 import struct
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 
@@ -28,6 +29,7 @@ _AMD_VENDOR = (0x1002).to_bytes(2, "little")
 _GPU, _CPU = 0, 1  # Agent::DeviceType
 _MAX_NODE = 4096
 _LAZY_PTR_BYTES = 48
+_VOTERS = 8  # handlers asked at each end of the lists
 _MAX_BLITS_BYTES = 8192  # a lazy_ptr for each SDMA engine
 _AGENT_LISTS_WITHIN = 256  # words of the Runtime
 _MAX_SDMA_INDEX = 1 << 44  # bytes ever submitted; below every user address that ROCr gets
@@ -94,6 +96,7 @@ class ByStructure:
 
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
+        self._exception_signal_at: int | None = None  # the word of an AqlQueue; `runtime` learns it
 
     def runtime(self, address: int) -> RuntimeFields:
         words = fields(self._memory, address, RUNTIME_BYTES)
@@ -104,6 +107,7 @@ class ByStructure:
         if not handlers:  # newer releases allocate the lists apart
             pointed = (fields(self._memory, word, QUEUE_BYTES) for word in set(filter(is_pointer, words)))
             handlers = sorted({handler for inner in pointed for handler in self._handlers(inner)})
+        self._exception_signal_at = self._exception_signal_word(handlers)
         return RuntimeFields(
             agents=gpu_sites(self._memory, agents),
             allocation_map=next(_allocation_maps(self._memory, address, words), None),
@@ -131,8 +135,8 @@ class ByStructure:
         ring = next((at for at in range(3, len(words) - 3) if _is_ring(words, at)), None)
         if agent is None or ring is None or self.intercept_queue(address):
             return None
-        signals = ((at, objects.signal_object(self._memory, words[at])) for at in range(ring, len(words)))
-        signal_at, exception_signal = next(((at, found) for at, found in signals if found), (None, None))
+        at = self._exception_signal_at
+        exception_signal = objects.signal_object(self._memory, words[at]) if at and at < len(words) else None
         site = QueueSite(
             address=address,
             agent=agent,
@@ -140,7 +144,7 @@ class ByStructure:
             ring=words[ring],
             ring_bytes=words[ring + 1] & 0xFFFFFFFF,
             # suspended_, priority_, exception_signal_
-            suspended_at=None if signal_at is None else address + 8 * (signal_at - 2),
+            suspended_at=address + 8 * (at - 2) if at and exception_signal else None,
             exception_signal=exception_signal.handle if exception_signal else None,
         )
         # ring_buf_, ring_buf_alloc_bytes_, queue_id_, active_
@@ -149,7 +153,28 @@ class ByStructure:
     def intercept_queue(self, address: int) -> tuple[int, int] | None:
         words = self._memory.words(address, 12)
         wrapped = (word for word in words[3:] if word != address and is_a(self._memory, word, QUEUE))
-        return next(((queue, words[2]) for queue in wrapped), None)
+        # Its public handle names the wrapper's amd_queue_t, which that of a stale pointer's target does not.
+        return next(
+            ((queue, words[2]) for queue in wrapped if words[2] in self._memory.words(queue, 16)), None
+        )
+
+    def _exception_signal_word(self, handlers: Sequence[Handler]) -> int | None:
+        """Where most queues point to a signal that they handle, or to one that shares its event.
+
+        One queue cannot tell: its uninitialised members may hold stale pointers to other signals.
+        """
+        votes: Counter[int] = Counter()
+        voters = [handler for handler in handlers if is_a(self._memory, handler.argument, QUEUE)]
+        for signal, queue in voters[:_VOTERS] + voters[-_VOTERS:]:
+            if self.intercept_queue(queue):
+                continue
+            handled = objects.signal_of_handle(self._memory, signal)
+            event = handled.event if handled and objects.event_at(self._memory, handled.event or 0) else None
+            for at, word in enumerate(fields(self._memory, queue, QUEUE_BYTES)):
+                found = objects.signal_object(self._memory, word)
+                if found and (found.handle == signal or (event and found.event == event)):
+                    votes[at] += 1
+        return max(votes, key=lambda at: (votes[at], -at), default=None)
 
     def _vectors_of(self, words: Sequence[int], constant: int) -> Iterator[tuple[int, ...]]:
         for _, start, size in vectors(words):

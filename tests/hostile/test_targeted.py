@@ -10,6 +10,7 @@ from gpucore.dump.open import open_dumps
 from gpucore.dump.writer import core_bytes
 from gpucore.formats.event import HSA_EVENT
 from gpucore.formats.queue import AMD_QUEUE
+from gpucore.formats.signal import SHARED_SIGNAL
 from tests.hostile.commands import run_all
 from tests.hostile.damage import Case, Patch
 from tests.hostile.trial import limited
@@ -131,3 +132,12 @@ def test_a_stray_write_to_an_exception_signal_is_no_queue_error(opened, value, f
     victim, _, survey = opened("idle")
     report = report_after(victim, {survey.sites.queues[0].exception_signal + SIGNAL_VALUE: word(value)})
     assert len(report.findings) == findings
+
+
+def test_a_stale_pointer_in_a_queue_is_not_its_exception_signal(opened):
+    victim, memory, survey = opened("stuck-kernel")
+    (awaited, *_) = (t.wait.signals[0].handle for t in survey.threads if t.wait and t.wait.signals)
+    stale = word(memory.u64(awaited + SHARED_SIGNAL.offsets["core_signal"]))
+    in_scratch_info = survey.sites.queues[0].suspended_at - 128
+    report = report_after(victim, {in_scratch_info: stale})
+    assert [finding.cause for finding in report.findings] == ["unfinished_kernel"]
