@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import GPUCORE, Cost, gdb, measure, peer_script, row, start_table
+from benchmarks.measure import GPUCORE, Cost, gdb, measure, median, peer_script, row, run_once, start_table
 from fixtures.lab.core import Core
 from fixtures.lab.options import Options
 from fixtures.lab.run import make_core
@@ -75,6 +75,15 @@ def growth(bench: Bench) -> None:
     row("A zstd core, against `zstd -d` alone", measure([GPUCORE, "analyze", packed]), unpack)
 
 
+def start_up() -> None:
+    """Runs this short take turns, or a change in the machine's load decides the ratio."""
+    pairs = [
+        (run_once([GPUCORE, "--help"]), run_once([sys.executable, "-c", "import click"])) for _ in range(40)
+    ]
+    ours, click = map(median, zip(*pairs, strict=True))
+    row("`--help`, against importing click", ours, click, "1.5x the time")
+
+
 def main() -> None:
     peer = peer_script(__doc__)
     start_table()
@@ -83,8 +92,7 @@ def main() -> None:
         against_gdb(bench, "6.4.3-gcc", targets=True)
         against_gdb(bench, "6.1.2-clang", targets=False)
         growth(bench)
-    click = measure([sys.executable, "-c", "import click"])
-    row("`--help`, against importing click", measure([GPUCORE, "--help"]), click, "1.5x the time")
+    start_up()
 
 
 if __name__ == "__main__":
